@@ -6,11 +6,11 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from spanloop_collector.store.dataset_versions import get_version, iter_cases
-from spanloop_collector.store.datasets import RulePart, record_parts
-from spanloop_collector.store.opening import open_store
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._model import Trace
+from spanloop_collector.store.datasets.editing import RulePart, record_parts
+from spanloop_collector.store.datasets.versions import get_version, iter_cases
+from spanloop_collector.store.engine.opening import open_store
+from spanloop_evals._cases.from_trace import case_from_trace
+from spanloop_evals._traces.model import Trace
 
 SIZES = (100, 5_000, 50_000)
 REPEATS = 15

@@ -4,8 +4,8 @@ import random
 import sys
 from collections import Counter
 
-from spanloop_evals._gate import compare
-from spanloop_evals._run import Run, RunCase, Trial
+from spanloop_evals._experiments.gate import compare
+from spanloop_evals._experiments.runs import Run, RunCase, Trial
 
 # Each case's own chance of passing. The mean is 0.8 for the first two.
 AGENTS = {

@@ -15,7 +15,7 @@ import serving
 import workload
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from spanloop_collector.store.schema.table import DURABLE
+from spanloop_collector.store.engine.schema.table import DURABLE
 
 # The peers would otherwise call their vendors.
 QUIET = {

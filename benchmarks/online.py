@@ -86,7 +86,8 @@ def finding_due_work(config: Path, sizes: list[int], rng: random.Random) -> None
     """Both rules' search of the latest 1,000 traces, after a scored history of each size."""
     from spanloop_collector.server import Collector
     from spanloop_collector.settings import Settings
-    from spanloop_collector.store import rules, scan, targets
+    from spanloop_collector.store.rules import scan, targets
+    from spanloop_collector.store.rules import versions as rules
 
     collector = Collector(Settings(config=config, data=config.parent / "data", port=0, grpc_port=0))
     store, port, stored, medians = collector.store, int(collector.url.rpartition(":")[2]), 0, []

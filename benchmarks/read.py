@@ -5,7 +5,7 @@ import time
 from workload import bodies
 
 from spanloop_collector.ingest.otlp import decode
-from spanloop_evals._read import read_facts, read_trace
+from spanloop_evals._traces.reading import read_facts, read_trace
 
 
 def least_seconds(work):

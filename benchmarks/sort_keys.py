@@ -14,11 +14,11 @@ import workload
 from history import reissue
 
 from spanloop_collector.ingest.otlp import decode
-from spanloop_collector.store import spans
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.opening import open_store
-from spanloop_collector.store.schema.spans import SPANS
-from spanloop_evals._read import read_facts
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.engine.schema.spans import SPANS
+from spanloop_collector.store.traces import spans
+from spanloop_evals._traces.reading import read_facts
 
 DAY_NS = 86_400 * 10**9
 

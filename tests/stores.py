@@ -14,7 +14,7 @@ import pytest
 from spanloop_collector.online.service import Online
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
-from spanloop_collector.store.opening import open_server, open_store
+from spanloop_collector.store.engine.opening import open_server, open_store
 from tests.clickhouse_front import CLUSTER, Front
 from tests.harness import Api
 

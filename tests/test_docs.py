@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from docs import generate
-from spanloop_collector.online.config import read_config
+from spanloop_evals._config.reading import read_config
 from tests.harness import free_port
 
 ROOT = Path(__file__).parents[1]

@@ -14,9 +14,9 @@ import spanloop_collector
 import spanloop_evals
 from docs import generate
 from spanloop.testing import FinishedSpan
+from spanloop_evals._experiments.reports import Report
 from spanloop_evals._judge import Options
-from spanloop_evals._model import Document, Message, ToolCall
-from spanloop_evals._report import Report
+from spanloop_evals._traces.model import Document, Message, ToolCall
 from tests.stores import *  # noqa: F403
 
 SDK = """

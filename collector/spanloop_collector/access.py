@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.keys import Key, Scope, hash_of, list_keys
+from spanloop_collector.store.admin.keys import Key, Scope, hash_of, list_keys
+from spanloop_collector.store.engine.connection import Store
 
 DEFAULT_PROJECT = "default"
 KEY_COOKIE = "spanloop_key"

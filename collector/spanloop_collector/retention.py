@@ -7,8 +7,8 @@ import logging
 import time
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.deletions import expire
+from spanloop_collector.store.admin.deletions import expire
+from spanloop_collector.store.engine.connection import Store
 
 log = logging.getLogger(__name__)
 

@@ -21,15 +21,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from spanloop_collector import retention
 from spanloop_collector.access import Gate, is_loopback
 from spanloop_collector.api import routes
-from spanloop_collector.api.bodies import BodyLimit
-from spanloop_collector.api.context import CanRead, Services
+from spanloop_collector.http.bodies import BodyLimit
+from spanloop_collector.http.context import CanRead, Services
 from spanloop_collector.ingest import grpc_server, http
 from spanloop_collector.ingest.receiver import Receiver
 from spanloop_collector.online.service import Online
 from spanloop_collector.settings import DEFAULT_GRPC_PORT, Settings, StartupError
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.opening import open_store
-from spanloop_collector.store.spans import check_readable
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.traces.spans import check_readable
 from spanloop_collector.web import site
 
 log = logging.getLogger(__name__)

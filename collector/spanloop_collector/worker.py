@@ -17,8 +17,8 @@ from spanloop_collector.online.service import Online
 from spanloop_collector.server import NO_TELEMETRY, host_port, listen, open_gate
 from spanloop_collector.settings import DEFAULT_PORT, Settings
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.opening import open_store
-from spanloop_collector.store.spans import check_readable
+from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.traces.spans import check_readable
 
 log = logging.getLogger(__name__)
 

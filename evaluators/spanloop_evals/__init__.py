@@ -10,29 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanloop_evals import checks, judges, stats
-    from spanloop_evals._case import Case
-    from spanloop_evals._check import check
-    from spanloop_evals._evaluator import Evaluator, Score, evaluator
-    from spanloop_evals._experiment import run_experiment, run_experiment_async
+    from spanloop_evals._cases import Case
+    from spanloop_evals._evaluation import Evaluator, Score, evaluator
+    from spanloop_evals._experiments import Replay, check, run_experiment, run_experiment_async
     from spanloop_evals._judge import judge
-    from spanloop_evals._model import Session, Span, Trace
-    from spanloop_evals._recording import Replay
+    from spanloop_evals._traces import Session, Span, Trace
 
 _HOMES = {
-    "Case": "_case",
-    "Evaluator": "_evaluator",
-    "Replay": "_recording",
-    "Score": "_evaluator",
-    "Session": "_model",
-    "Span": "_model",
-    "Trace": "_model",
-    "check": "_check",
+    "Case": "_cases",
+    "Evaluator": "_evaluation",
+    "Replay": "_experiments",
+    "Score": "_evaluation",
+    "Session": "_traces",
+    "Span": "_traces",
+    "Trace": "_traces",
+    "check": "_experiments",
     "checks": "checks",
-    "evaluator": "_evaluator",
+    "evaluator": "_evaluation",
     "judge": "_judge",
     "judges": "judges",
-    "run_experiment": "_experiment",
-    "run_experiment_async": "_experiment",
+    "run_experiment": "_experiments",
+    "run_experiment_async": "_experiments",
     "stats": "stats",
 }
 

@@ -30,9 +30,8 @@ def pytest_generate_tests(metafunc: Any) -> None:
 
 
 def _cases(folder: Any, path: Any, **options: Any) -> list[Any]:
-    from spanloop_evals._case import filter_cases
-    from spanloop_evals._case_files import read_cases
-    from spanloop_evals._check import keep_together
+    from spanloop_evals._cases import filter_cases, read_cases
+    from spanloop_evals._experiments import keep_together
 
     reading = {name: options.pop(name) for name in ("columns", "encoding", "delimiter") if name in options}
     keep_together(whole := read_cases(folder / path, **reading))

@@ -1,25 +1,29 @@
 """Code checks. Each function returns an evaluator, and takes only values that TOML can hold."""
 
-from spanloop_evals._checks.budgets import max_cost, max_duration, max_tokens, max_tool_calls
-from spanloop_evals._checks.leaks import no_pii, no_secrets
-from spanloop_evals._checks.output import (
+from spanloop_evals._checks import (
     contains,
     expected_answer,
     expected_facts,
+    expected_sources,
     forbidden_text,
+    forbidden_tools,
+    handoff,
     json_schema,
     length,
     matches_regex,
-    valid_json,
-)
-from spanloop_evals._checks.retrieval import expected_sources, precision_at_k, recall_at_k
-from spanloop_evals._checks.tools import (
-    forbidden_tools,
-    handoff,
+    max_cost,
+    max_duration,
+    max_tokens,
+    max_tool_calls,
+    no_pii,
+    no_secrets,
     no_tool_loops,
     no_unhandled_tool_errors,
+    precision_at_k,
+    recall_at_k,
     required_tools,
     tool_before,
+    valid_json,
     valid_tool_arguments,
     write_count,
 )

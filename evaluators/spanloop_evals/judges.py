@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from spanloop_evals import _judge
+from spanloop_evals._judge import Rubric, define
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from spanloop_evals._evaluator import Evaluator
+    from spanloop_evals._evaluation import Evaluator
     from spanloop_evals._judge import Options
 
 __all__ = [
@@ -66,4 +66,4 @@ def refusal(*, model: str, name: str = "refusal", **options: Unpack[Options]) ->
 
 def _built_in(builtin: str, name: str, model: str, options: Options) -> Evaluator:
     api_key = options.pop("api_key", None)
-    return _judge.define(name, _judge.Rubric.model_validate({"builtin": builtin, "model": model, **options}), api_key)
+    return define(name, Rubric.model_validate({"builtin": builtin, "model": model, **options}), api_key)

@@ -1,6 +1,6 @@
 """An embedded store with rows in every table, whatever its columns, and a way to compare two stores."""
 
-from spanloop_collector.store.migrations import TABLES, VIEWS
+from spanloop_collector.store.engine.migrations import TABLES, VIEWS
 
 _FILLED_BY_VIEWS = {view.target for view in VIEWS}
 _OWN = [table for table in TABLES if table.name not in _FILLED_BY_VIEWS]

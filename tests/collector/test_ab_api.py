@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from spanloop_collector.store.feedback import add_feedback
-from spanloop_collector.store.scores import add_scores
+from spanloop_collector.store.traces.feedback import add_feedback
+from spanloop_collector.store.traces.scores import add_scores
 from tests.harness import new_trace_id, span
 
 

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 import spanloop.testing
-from spanloop_collector.api.bodies import MAX_BYTES
+from spanloop_collector.http.bodies import MAX_BYTES
 from tests.collector.test_durability import upload
 from tests.collector.test_otlp import EXPORT
 from tests.harness import PROTOBUF, Api, cli, free_port, new_trace_id, request, serving, span

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from spanloop_collector.cli.briefing.answers import MAX_ANSWER_CHARS, MAX_PAGE, answer
-from spanloop_collector.cli.briefing.definitions import find_definitions
-from spanloop_collector.cli.briefing.markdown import Brief, markdown
-from spanloop_collector.cli.briefing.patterns import find_patterns
-from spanloop_collector.cli.briefing.writing import Request, write_brief
-from spanloop_evals._case import Case
-from spanloop_evals._case_files import dump_cases
-from spanloop_evals._holdout import in_holdout
+from spanloop_collector.briefing.definitions import find_definitions
+from spanloop_collector.briefing.markdown import Brief, markdown
+from spanloop_collector.briefing.patterns import find_patterns
+from spanloop_collector.briefing.writing import Request, write_brief
+from spanloop_collector.mcp.answers import MAX_ANSWER_CHARS, MAX_PAGE, answer
+from spanloop_evals._cases.files import dump_cases
+from spanloop_evals._cases.model import Case
+from spanloop_evals._statistics.holdout import in_holdout
 from tests.collector.online.rig import agent
 from tests.harness import new_trace_id
 

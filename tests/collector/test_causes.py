@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloop_collector.api.cause_rubric import draft_rubric
-from spanloop_collector.online.config import Config, tomllib
-from spanloop_collector.store import causes
-from spanloop_collector.store.causes import Analysis, Cause, Note, replay
-from spanloop_evals._case_from_trace import case_id
-from spanloop_evals._holdout import in_holdout
+from spanloop_collector.services.cause_rubric import draft_rubric
+from spanloop_collector.store.review import causes
+from spanloop_collector.store.review.causes import Analysis, Cause, Note, replay
+from spanloop_evals._cases.from_trace import case_id
+from spanloop_evals._config.reading import read_config
+from spanloop_evals._statistics.holdout import in_holdout
 from spanloop_evals.stats import wilson_interval
 from tests.collector.online.rig import cases, send, write_config
 from tests.collector.web.samples import MARKUP, Visitor, keyed_collector
@@ -194,12 +194,13 @@ TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("\"'\\\n\x7f\x00[]
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(TEXT, TEXT, TEXT)
-def test_a_draft_rubric_is_valid_config_whatever_was_written(name, description, text):
+def test_a_draft_rubric_is_valid_config_whatever_was_written(tmp_path_factory, name, description, text):
     ids = [f"{number:032x}" for number in range(12)]
     held = {id for id in ids if in_holdout(id) or in_holdout(case_id(id))}
     notes = [Note("n", id, "overall", None, "HELD" if id in held else text, "manual", 0) for id in ids]
     draft = draft_rubric(Cause("0123456789abcdef", name, description, 2, notes), "shop", None)
-    config = Config.model_validate(tomllib.loads(draft))
+    (path := tmp_path_factory.getbasetemp() / "draft.toml").write_text(draft, encoding="utf-8")
+    config = read_config(path)
     assert description in config.judges[config.rules[0].evaluator].fail_criteria
     assert held and "HELD" not in draft and config.rules[0].project == "shop"
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from spanloop_evals._run import read_run, write_run
+from spanloop_evals._experiments.runs import read_run, write_run
 from tests.evals.runs import run_of
 from tests.harness import cli, wait_for
 

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.cluster import CLUSTER_SETTINGS, statements
-from spanloop_collector.store.migrations import LEDGER, TABLES, VIEWS
-from spanloop_collector.store.opening import open_server
+from spanloop_collector.store.engine.cluster import CLUSTER_SETTINGS, statements
+from spanloop_collector.store.engine.migrations import LEDGER, TABLES, VIEWS
+from spanloop_collector.store.engine.opening import open_server
 from tests.clickhouse_front import CLUSTER
 from tests.harness import new_trace_id, span
 from tests.stores import migrated, new_database

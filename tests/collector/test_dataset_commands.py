@@ -6,10 +6,10 @@ import pytest
 
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
-from spanloop_collector.store.dataset_purge import find_holders, purge
-from spanloop_collector.store.scores import add_scores
-from spanloop_evals._case import dataset_version
-from spanloop_evals._case_files import read_cases
+from spanloop_collector.store.datasets.purge import find_holders, purge
+from spanloop_collector.store.traces.scores import add_scores
+from spanloop_evals._cases.files import read_cases
+from spanloop_evals._cases.model import dataset_version
 from tests.evals.runs import run_of
 from tests.harness import SPANLOOP, Api, cli, new_trace_id, span
 

@@ -6,18 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.dataset_changes import Change, NotFound, case_of, contents
-from spanloop_collector.store.dataset_purge import find_holders, purge
-from spanloop_collector.store.dataset_versions import (
-    CaseFilter,
-    diff_versions,
-    get_version,
-    iter_cases,
-    list_datasets,
-    list_versions,
-)
-from spanloop_collector.store.datasets import (
+from spanloop_collector.store.datasets.changes import Change, NotFound, case_of, contents
+from spanloop_collector.store.datasets.editing import (
     Picked,
     RulePart,
     add_picked,
@@ -27,11 +17,21 @@ from spanloop_collector.store.datasets import (
     record_parts,
     remove_cases,
 )
-from spanloop_collector.store.runs import list_runs, save_run, stored_run
-from spanloop_evals._case import Case, case_line, dataset_version, diff_cases
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._model import Trace
-from spanloop_evals._run import Run, RunCase, Trial
+from spanloop_collector.store.datasets.purge import find_holders, purge
+from spanloop_collector.store.datasets.runs import list_runs, save_run, stored_run
+from spanloop_collector.store.datasets.versions import (
+    CaseFilter,
+    diff_versions,
+    get_version,
+    iter_cases,
+    list_datasets,
+    list_versions,
+)
+from spanloop_collector.store.engine.connection import Store
+from spanloop_evals._cases.from_trace import case_from_trace
+from spanloop_evals._cases.model import Case, case_line, dataset_version, diff_cases
+from spanloop_evals._experiments.runs import Run, RunCase, Trial
+from spanloop_evals._traces.model import Trace
 
 P, D = "default", "failures"
 

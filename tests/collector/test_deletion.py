@@ -2,10 +2,11 @@ import time
 from contextlib import closing
 
 from spanloop_collector.ingest.otlp import decode
-from spanloop_collector.store import deletions, spans
-from spanloop_collector.store.migrations import TABLES
-from spanloop_collector.store.opening import open_store
-from spanloop_evals._read import read_facts
+from spanloop_collector.store.admin import deletions
+from spanloop_collector.store.engine.migrations import TABLES
+from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.traces import spans
+from spanloop_evals._traces.reading import read_facts
 from tests.collector.test_queries import vote
 from tests.harness import Api, new_trace_id, request, span, wait_for
 

@@ -16,7 +16,7 @@ import pytest
 
 from spanloop_collector.ingest import writer
 from spanloop_collector.ingest.limits import MAX_PENDING_BYTES
-from spanloop_collector.store import spans
+from spanloop_collector.store.traces import spans
 from tests.harness import PROTOBUF, Api, cli, new_trace_id, request, serving, span, wait_for
 
 SPANS = 20

@@ -4,10 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 from spanloop_collector.cli.app import app
-from spanloop_collector.store import calibrations, labels
-from spanloop_evals._holdout import in_holdout
-from spanloop_evals._labels import Label
-from spanloop_evals._rates import Tally, pass_rate
+from spanloop_collector.store.review import calibrations, labels
+from spanloop_evals._calibration.labels import Label
+from spanloop_evals._statistics.holdout import in_holdout
+from spanloop_evals._statistics.rates import Tally, pass_rate
 from tests.harness import SHARED_DATA, cli, needs_shared_data, span
 from tests.scripted_model import ScriptedModel, refusal, verdict
 

@@ -3,9 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from spanloop_collector.store import StoreError, moving
-from spanloop_collector.store.migrations import TABLES
-from spanloop_collector.store.opening import open_server, open_store
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.admin import moving
+from spanloop_collector.store.engine.migrations import TABLES
+from spanloop_collector.store.engine.opening import open_server, open_store
 from tests.clickhouse_front import CLUSTER
 from tests.collector.filled_store import contents, fill
 from tests.harness import cli, new_trace_id, serving, span

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.address import parse_address
-from spanloop_collector.store.migrations import FORMAT, stored_format
-from spanloop_collector.store.opening import open_server
+from spanloop_collector.store.engine.address import parse_address
+from spanloop_collector.store.engine.migrations import FORMAT, stored_format
+from spanloop_collector.store.engine.opening import open_server
 from tests.clickhouse_front import PASSWORD, Front
 from tests.harness import PROTOBUF, cli, free_port, new_trace_id, request, span, wait_for
 from tests.stores import migrated, new_database

@@ -10,7 +10,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from spanloop_evals._holdout import in_holdout
+from spanloop_evals._statistics.holdout import in_holdout
 from tests.collector.online.rig import cases, rule, scores, write_config
 from tests.evals.runs import run_of
 from tests.harness import SPANLOOP, cli, serving

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from spanloop_collector.store.targets import draw_of
-from spanloop_evals._shadow import in_sample
+from spanloop_collector.store.rules.targets import draw_of
+from spanloop_evals._traces.sampling import in_sample
 from tests.harness import cli, new_trace_id, serving
 
 AGENTS = """

@@ -11,8 +11,8 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from spanloop.testing import capture
 from spanloop_collector.ingest.otlp import decode
-from spanloop_evals._raw import RawSpan
-from spanloop_evals._read import read_trace
+from spanloop_evals._traces.raw import RawSpan
+from spanloop_evals._traces.reading import read_trace
 
 RECORDINGS = Path(__file__).parents[1] / "fixtures" / "recordings"
 EXPECTED = {

@@ -1,7 +1,7 @@
 """Runs made from a table of outcomes, for tests of reports and the gate."""
 
-from spanloop_evals._evaluate import Result
-from spanloop_evals._run import Run, RunCase, RunEvaluator, Trial
+from spanloop_evals._evaluation.runner import Result
+from spanloop_evals._experiments.runs import Run, RunCase, RunEvaluator, Trial
 
 OUTCOMES = {"P": "pass", "F": "fail", "S": "skipped", "E": "error", "U": "unreplayable"}
 

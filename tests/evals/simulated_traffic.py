@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spanloop_evals import _drift
-from spanloop_evals._calibration import calibrate, correct
-from spanloop_evals._evaluate import Result
-from spanloop_evals._labelled import Labelled
-from spanloop_evals._rates import Tally, pass_rate
+from spanloop_evals._calibration.agreement import calibrate, correct
+from spanloop_evals._calibration.labelled import Labelled
+from spanloop_evals._evaluation.runner import Result
+from spanloop_evals._statistics import drift
+from spanloop_evals._statistics.rates import Tally, pass_rate
 
 MINUTES_A_MONTH = 43_200
 RECENT_MINUTES, EARLIER_MINUTES = 60, 1440
@@ -105,11 +105,11 @@ def durations(rng, per_minute, factor=1.0, slow_share=0.02):
 
 def drop(earlier, recent, ongoing):
     windows = ([Tally(0.05, *row, units) for row, units in window.items()] for window in (earlier, recent))
-    return _drift.pass_rate_drop(*windows, ongoing=ongoing)
+    return drift.pass_rate_drop(*windows, ongoing=ongoing)
 
 
 def rise(earlier, recent, ongoing):
-    return _drift.rise(earlier, recent, ongoing=ongoing)
+    return drift.rise(earlier, recent, ongoing=ongoing)
 
 
 def alerts(minutes, decide, check_from=0):

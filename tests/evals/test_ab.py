@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from spanloop_evals._ab import Assigned, Observed, Units, compare_arms
+from spanloop_evals._ab.comparison import Assigned, Observed, Units, compare_arms
 from spanloop_evals.stats import wilson_interval
 
 EVEN = {"a": 0.5, "b": 0.5}

@@ -4,14 +4,15 @@ import random
 
 import pytest
 
-from spanloop_evals import _calibration, evaluator, stats
-from spanloop_evals._calibration import calibrate, correct
-from spanloop_evals._evaluate import EvaluatorError, Result, Subject
-from spanloop_evals._holdout import in_holdout
-from spanloop_evals._label_files import LabelFile
-from spanloop_evals._labelled import Labelled, consensus, judge_all
-from spanloop_evals._rates import Tally, pass_rate
-from spanloop_evals._tables import TableError
+from spanloop_evals import evaluator, stats
+from spanloop_evals._calibration import agreement
+from spanloop_evals._calibration.agreement import calibrate, correct
+from spanloop_evals._calibration.label_files import LabelFile
+from spanloop_evals._calibration.labelled import Labelled, consensus, judge_all
+from spanloop_evals._data.tables import TableError
+from spanloop_evals._evaluation.runner import EvaluatorError, Result, Subject
+from spanloop_evals._statistics.holdout import in_holdout
+from spanloop_evals._statistics.rates import Tally, pass_rate
 
 JUDGED = pass_rate([Tally(1, 1, 1, 800), Tally(1, 1, 0, 200)])
 
@@ -55,7 +56,7 @@ def test_kappa_is_undefined_without_variation_and_never_certain():
 
 
 def test_kappas_interval_covers_the_truth(monkeypatch):
-    monkeypatch.setattr(_calibration, "_KAPPA_DRAWS", 400)
+    monkeypatch.setattr(agreement, "_KAPPA_DRAWS", 400)
     rng, shares, covered = random.Random(0), [0.63, 0.07, 0.09, 0.21], []
     truth = (0.84 - (0.7 * 0.72 + 0.3 * 0.28)) / (1 - (0.7 * 0.72 + 0.3 * 0.28))
     for _ in range(300):

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_evals import Case, Evaluator, Span, Trace
-from spanloop_evals._case import case_line, dataset_version, diff_cases, filter_cases, parse_case
-from spanloop_evals._case_files import cases_of, dump_cases, header_names, read_cases
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._loader import LoadError, load, load_evaluator
-from spanloop_evals._tables import parse_table
+from spanloop_evals._cases.files import cases_of, dump_cases, header_names, read_cases
+from spanloop_evals._cases.from_trace import case_from_trace
+from spanloop_evals._cases.model import case_line, dataset_version, diff_cases, filter_cases, parse_case
+from spanloop_evals._data.tables import parse_table
+from spanloop_evals._evaluation.loader import LoadError, load, load_evaluator
 
 FULL = {
     "id": "order-status-001",

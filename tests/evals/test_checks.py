@@ -8,8 +8,8 @@ import pytest
 
 import spanloop
 from spanloop_evals import Session, checks
-from spanloop_evals._evaluate import Subject, evaluate
-from spanloop_evals._read import read_trace
+from spanloop_evals._evaluation.runner import Subject, evaluate
+from spanloop_evals._traces.reading import read_trace
 from tests.evals.recorded import EXPECTED, raw, traced, traces_in
 
 if sys.version_info >= (3, 11):

@@ -3,9 +3,9 @@
 import pytest
 
 import spanloop
-from spanloop_evals._dialects.messages import request_messages, response_messages
-from spanloop_evals._model import Document, Message, ToolCall
-from spanloop_evals._read import read_facts, read_trace
+from spanloop_evals._traces.dialects.messages import request_messages, response_messages
+from spanloop_evals._traces.model import Document, Message, ToolCall
+from spanloop_evals._traces.reading import read_facts, read_trace
 from tests.evals.recorded import event, raw, traced
 
 

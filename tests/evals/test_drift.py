@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import fisher_exact
 
-from spanloop_evals._drift import pass_rate_drop, rise
-from spanloop_evals._rates import Tally
+from spanloop_evals._statistics.drift import pass_rate_drop, rise
+from spanloop_evals._statistics.rates import Tally
 from tests.evals import simulated_traffic as sim
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from spanloop_evals import Score, Span, Trace, evaluator
-from spanloop_evals._evaluate import MAX_REASON_CHARS, EvaluatorError, Subject, evaluate
+from spanloop_evals._evaluation.runner import MAX_REASON_CHARS, EvaluatorError, Subject, evaluate
 
 
 def run(function, subject=None, **options):

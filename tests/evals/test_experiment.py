@@ -17,10 +17,10 @@ from pydantic import BaseModel, Field
 import spanloop
 from spanloop.testing import capture
 from spanloop_evals import Case, Score, check, checks, evaluator, judge, run_experiment, run_experiment_async
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._read import read_trace
-from spanloop_evals._run import read_run
-from spanloop_evals._stage import raw_span
+from spanloop_evals._cases.from_trace import case_from_trace
+from spanloop_evals._experiments.runs import read_run
+from spanloop_evals._experiments.trial_context import raw_span
+from spanloop_evals._traces.reading import read_trace
 from tests.scripted_model import ScriptedModel, verdict
 
 pytest_plugins = ["pytester"]

@@ -16,7 +16,7 @@ import pytest
 
 import spanloop_evals
 from spanloop_evals import evaluator
-from spanloop_evals._fingerprint import fingerprint
+from spanloop_evals._evaluation.fingerprints import fingerprint
 
 PLAIN = """
 from spanloop_evals import evaluator
@@ -118,9 +118,11 @@ def interpreter(release):
 @pytest.mark.parametrize("release", ["3.10", "3.11", "3.12", "3.13"])
 def test_versions_are_the_same_on_every_python_and_never_change(release, tmp_path):
     (tmp_path / "varied.py").write_text(VARIED, encoding="utf-8")
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "lib")}
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/spanloop_evals").symlink_to(Path(spanloop_evals.__file__).parent)
+    # The other interpreters have no packages installed, so they get only the modules that define and fingerprint.
+    library = tmp_path / "lib"
+    copy = shutil.copytree(Path(spanloop_evals.__file__).parent, library / "spanloop_evals")
+    (copy / "_evaluation/__init__.py").write_text("from spanloop_evals._evaluation.definition import *")
+    env = os.environ | {"PYTHONPATH": str(library)}
     printed = subprocess.check_output([interpreter(release), tmp_path / "varied.py"], env=env)
     assert json.loads(printed) == PINNED
 

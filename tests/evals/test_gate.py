@@ -7,9 +7,10 @@ import pytest
 from scipy.stats import binomtest
 
 from benchmarks.gate import verdict_rates
-from spanloop_evals._clustered import chance_of_gain, corrected_level, mean_interval
-from spanloop_evals._gate import compare
-from spanloop_evals._render import comparison_document, markdown
+from spanloop_evals._experiments.comparisons import comparison_document
+from spanloop_evals._experiments.gate import compare
+from spanloop_evals._render.documents import markdown
+from spanloop_evals._statistics.clustered import chance_of_gain, corrected_level, mean_interval
 from spanloop_evals.stats import wilson_interval
 from tests.evals.runs import result, run_of
 

@@ -14,11 +14,13 @@ import spanloop
 import spanloop.testing
 from spanloop._instrument import instrument
 from spanloop_evals import Session, Span, Trace, evaluator, judge, judges
-from spanloop_evals._evaluate import Subject, evaluate
+from spanloop_evals._evaluation.runner import Subject, evaluate
 from spanloop_evals._judge import Rubric, client, prompt, reply
+from spanloop_evals._judge.definition import define
 from spanloop_evals._judge.evidence import Section
-from spanloop_evals._model import Document, Message, ToolCall
-from spanloop_evals._prices import ModelPrice, Prices
+from spanloop_evals._judge.rubric import ModelPrice
+from spanloop_evals._traces.model import Document, Message, ToolCall
+from spanloop_evals._traces.prices import Prices
 from tests.scripted_model import Reply, ScriptedModel, refusal, verdict
 
 PASS = '{"reasoning": "fine", "verdict": "pass"}'
@@ -333,7 +335,7 @@ def test_each_built_in_sees_what_its_question_needs(model, name, tags):
     assert (result.evaluator, result.outcome, result.category) == (name, "pass", None)
     assert [tag for tag, _ in sections(model.requests[0])] == tags.split()
     assert ("expected" in evaluator.required) == (name == "correctness")
-    assert Rubric(builtin=name, model="m").evaluator("other").version == evaluator.version
+    assert define("other", Rubric(builtin=name, model="m")).version == evaluator.version
 
 
 def test_a_span_is_judged_on_what_came_before_it(model):

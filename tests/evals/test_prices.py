@@ -6,7 +6,8 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 from pydantic import ValidationError
 
-from spanloop_evals._prices import ModelPrice, Prices
+from spanloop_evals._judge.rubric import ModelPrice
+from spanloop_evals._traces.prices import Prices
 
 PRICES = Prices()
 

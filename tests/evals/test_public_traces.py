@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from spanloop_evals._read import read_trace
-from spanloop_evals._values import text_of
+from spanloop_evals._data.values import text_of
+from spanloop_evals._traces.reading import read_trace
 from tests.evals.recorded import as_a_list_page_fetches, traces_in
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "traces"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloop_evals import _calibration
-from spanloop_evals._rates import Tally, corrected_rate, pass_rate
+from spanloop_evals._calibration import agreement
+from spanloop_evals._statistics.rates import Tally, corrected_rate, pass_rate
 from spanloop_evals.stats import wilson_interval
 from tests.evals.simulated_traffic import Day, coverage
 
@@ -88,7 +88,7 @@ def test_where_it_cannot_correct_it_says_why(judged, tpr, tnr, note):
     ids=["changing sample rate", "span rule", "biased judge", "biased judge, stratified labels"],
 )
 def test_intervals_cover_the_truth_where_a_plain_rate_does_not(day, runs, monkeypatch):
-    monkeypatch.setattr(_calibration, "_KAPPA_DRAWS", 40)  # no rate depends on kappa
+    monkeypatch.setattr(agreement, "_KAPPA_DRAWS", 40)  # no rate depends on kappa
     found = coverage(day, runs)
     assert found["given"] > 0.95 and found["covered"] >= 0.93 and found["width"] < 0.4
     assert found["pooled_covered"] < 0.5

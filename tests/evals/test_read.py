@@ -9,8 +9,8 @@ from dataclasses import asdict, replace
 import orjson
 import pytest
 
-from spanloop_evals._read import read_facts, read_trace
-from spanloop_evals._values import preview, text_of
+from spanloop_evals._data.values import preview, text_of
+from spanloop_evals._traces.reading import read_facts, read_trace
 from tests.evals.recorded import EXPECTED, event, raw, traces_in
 
 AGENT = {"gen_ai.operation.name": "invoke_agent"}

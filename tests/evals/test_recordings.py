@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from spanloop_evals._read import read_trace
-from spanloop_evals._values import text_of
+from spanloop_evals._data.values import text_of
+from spanloop_evals._traces.reading import read_trace
 from tests.evals.recorded import EXPECTED, as_a_list_page_fetches, traces_in
 
 FIGURES = ("llm_calls", "input_tokens", "output_tokens", "cached_input_tokens", "session_id", "user_id")

@@ -10,9 +10,9 @@ import pytest
 import spanloop
 from spanloop.testing import capture
 from spanloop_evals import Replay, checks, run_experiment
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._read import read_trace
-from spanloop_evals._stage import raw_span
+from spanloop_evals._cases.from_trace import case_from_trace
+from spanloop_evals._experiments.trial_context import raw_span
+from spanloop_evals._traces.reading import read_trace
 
 ran = []
 

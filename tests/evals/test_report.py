@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from spanloop_evals._junit import junit
-from spanloop_evals._render import markdown, report_document
-from spanloop_evals._report import report
-from spanloop_evals._run import Trial, parse_run, read_run, write_run
+from spanloop_evals._experiments.figures import report
+from spanloop_evals._experiments.junit_xml import junit
+from spanloop_evals._experiments.reports import report_document
+from spanloop_evals._experiments.runs import Trial, parse_run, read_run, write_run
+from spanloop_evals._render.documents import markdown
 from tests.evals.runs import result, run_of
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json"

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from spanloop_evals import stats
-from spanloop_evals._holdout import in_holdout
+from spanloop_evals._statistics.holdout import in_holdout
 
 
 @pytest.mark.parametrize("confidence", [0.8, 0.95, 0.999])

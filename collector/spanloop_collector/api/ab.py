@@ -7,15 +7,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from spanloop_collector.api.context import Access, CanRead
 from spanloop_collector.api.datasets import refusals
-from spanloop_collector.api.paging import BY_NAME, Page, page, position
 from spanloop_collector.api.traces import TraceQuery
-from spanloop_collector.store.ab import evidence, list_tests
-from spanloop_collector.store.dataset_changes import NotFound
-from spanloop_collector.store.filters import TraceFilter
+from spanloop_collector.http.context import Access, CanRead
+from spanloop_collector.http.paging import BY_NAME, Page, page, position
+from spanloop_collector.store.datasets.changes import NotFound
+from spanloop_collector.store.traces.ab import evidence, list_tests
+from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_evals._ab import AbResult, compare_arms
-from spanloop_evals._report import counted
+from spanloop_evals._render import counted
 
 router = APIRouter(tags=["A/B tests"])
 

@@ -11,19 +11,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field, StringConstraints, TypeAdapter
 
-from spanloop_collector.api.cause_rubric import draft_rubric, short_name
-from spanloop_collector.api.context import Access, CanAdminister, CanRead, CanWrite
 from spanloop_collector.api.datasets import MAX_TRACES_AT_ONCE, Counts, refusals
-from spanloop_collector.api.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.api.picked_traces import cases_of_traces
-from spanloop_collector.online.suggestions import suggest_groups
-from spanloop_collector.store.causes import USUAL_SEVERITY, Analysis, Cause, Note, random_reviews
-from spanloop_collector.store.connection import Row
-from spanloop_collector.store.datasets import Tally, add_picked
-from spanloop_evals._case import Failure, Source
-from spanloop_evals._evaluate import EvaluatorError
-from spanloop_evals._rates import Estimate, pass_rate
-from spanloop_evals._rates import Tally as Units
+from spanloop_collector.http.context import Access, CanAdminister, CanRead, CanWrite
+from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.services.cause_rubric import draft_rubric, short_name
+from spanloop_collector.services.cause_suggestions import suggest_groups
+from spanloop_collector.services.trace_cases import cases_of_traces
+from spanloop_collector.store.datasets.editing import Tally, add_picked
+from spanloop_collector.store.engine.connection import Row
+from spanloop_collector.store.review.causes import USUAL_SEVERITY, Analysis, Cause, Note, random_reviews
+from spanloop_evals._cases import Failure, Source
+from spanloop_evals._evaluation import EvaluatorError
+from spanloop_evals._statistics import Estimate, pass_rate
+from spanloop_evals._statistics import Tally as Units
 
 router = APIRouter(tags=["error analysis"])
 

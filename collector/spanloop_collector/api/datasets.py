@@ -11,17 +11,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from spanloop_collector.api.context import Access, CanRead, CanWrite
-from spanloop_collector.api.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.api.picked_traces import cases_of_traces
-from spanloop_collector.store import dataset_versions as stored
-from spanloop_collector.store.dataset_changes import NotFound
-from spanloop_collector.store.dataset_versions import CaseFilter, Version
-from spanloop_collector.store.datasets import Tally, add_picked, edit_case, put_cases, remove_cases
-from spanloop_collector.store.filters import TraceFilter
-from spanloop_collector.store.traces import find_traces
-from spanloop_evals._case import distinct_cases, parse_case
-from spanloop_evals._labels import TraceId
+from spanloop_collector.http.context import Access, CanRead, CanWrite
+from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.services.trace_cases import cases_of_traces
+from spanloop_collector.store.datasets import versions as stored
+from spanloop_collector.store.datasets.changes import NotFound
+from spanloop_collector.store.datasets.editing import Tally, add_picked, edit_case, put_cases, remove_cases
+from spanloop_collector.store.datasets.versions import CaseFilter, Version
+from spanloop_collector.store.traces.filters import TraceFilter
+from spanloop_collector.store.traces.listing import find_traces
+from spanloop_evals._calibration import TraceId
+from spanloop_evals._cases import distinct_cases, parse_case
 
 router = APIRouter(tags=["datasets"])
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from spanloop_collector.api.context import CanAdminister
-from spanloop_collector.api.paging import DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store.dataset_purge import Holders
-from spanloop_collector.store.deletions import delete_traces, list_deletions
-from spanloop_evals._labels import TraceId
+from spanloop_collector.http.context import CanAdminister
+from spanloop_collector.http.paging import DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.store.admin.deletions import delete_traces, list_deletions
+from spanloop_collector.store.datasets.purge import Holders
+from spanloop_evals._calibration import TraceId
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 

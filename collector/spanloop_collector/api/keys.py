@@ -8,9 +8,9 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 
-from spanloop_collector.api.context import Access, CanAdminister
-from spanloop_collector.api.paging import BY_TIME, Limit, Page, page, position
-from spanloop_collector.store.keys import PROJECT_NAME, Key, Scope, create_key, list_keys, revoke_key
+from spanloop_collector.http.context import Access, CanAdminister
+from spanloop_collector.http.paging import BY_TIME, Limit, Page, page, position
+from spanloop_collector.store.admin.keys import PROJECT_NAME, Key, Scope, create_key, list_keys, revoke_key
 
 router = APIRouter(prefix="/keys", tags=["keys"])
 

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field, TypeAdapter
 
-from spanloop_collector.api.context import CanRead, CanWrite
-from spanloop_collector.api.paging import DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store import calibrations, labels
-from spanloop_collector.store.calibrations import StoredCalibration
-from spanloop_collector.store.labels import StoredLabel
-from spanloop_evals._calibration import Calibration
-from spanloop_evals._labels import MAX_LABELS_A_REQUEST, Label, LabelKey, Name, TraceId
+from spanloop_collector.http.context import CanRead, CanWrite
+from spanloop_collector.http.paging import DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.store.review import calibrations, labels
+from spanloop_collector.store.review.calibrations import StoredCalibration
+from spanloop_collector.store.review.labels import StoredLabel
+from spanloop_evals._calibration import MAX_LABELS_A_REQUEST, Calibration, Label, LabelKey, Name, TraceId
 
 router = APIRouter(tags=["labels"])
 

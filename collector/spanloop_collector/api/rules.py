@@ -10,17 +10,24 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from spanloop_collector.api.context import Access, CanAdminister, CanRead, TraceId
-from spanloop_collector.api.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
 from spanloop_collector.api.scores import Score
-from spanloop_collector.online.backfill import BackfillStatus, backfill_status, new_backfill
-from spanloop_collector.online.explain import Explanation, explain_trace
-from spanloop_collector.online.status import DEFAULT_RANGE_NS, RatePoint, RuleStatus, rate_series, rule_statuses
-from spanloop_collector.store.alerts import Incident, list_alerts
-from spanloop_collector.store.filters import END_OF_TIME_NS, to_ns
-from spanloop_collector.store.metrics import MAX_ROWS
-from spanloop_collector.store.rules import SECOND_NS, Backfill, RuleVersion, backfills, current_rules, put_backfill
-from spanloop_collector.store.spans import get_trace
+from spanloop_collector.http.context import Access, CanAdminister, CanRead, TraceId
+from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.services.backfills import BackfillStatus, backfill_status, new_backfill
+from spanloop_collector.services.explanations import Explanation, explain_trace
+from spanloop_collector.services.rule_status import DEFAULT_RANGE_NS, RatePoint, RuleStatus, rate_series, rule_statuses
+from spanloop_collector.store.rules.alerts import Incident, list_alerts
+from spanloop_collector.store.rules.versions import (
+    SECOND_NS,
+    Backfill,
+    RuleVersion,
+    backfills,
+    current_rules,
+    put_backfill,
+)
+from spanloop_collector.store.traces.filters import END_OF_TIME_NS, to_ns
+from spanloop_collector.store.traces.metrics import MAX_ROWS
+from spanloop_collector.store.traces.spans import get_trace
 
 router = APIRouter(tags=["rules"])
 

@@ -8,13 +8,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from spanloop_collector.api.context import Access, CanRead, CanWrite
 from spanloop_collector.api.datasets import refusals
-from spanloop_collector.api.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store.runs import RUN_ID, list_runs, save_run, stored_run
-from spanloop_evals._gate import Comparison, compare
-from spanloop_evals._report import report
-from spanloop_evals._run import Run, parse_run
+from spanloop_collector.http.context import Access, CanRead, CanWrite
+from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.store.datasets.runs import RUN_ID, list_runs, save_run, stored_run
+from spanloop_evals._experiments import Comparison, Run, compare, parse_run, report
 
 router = APIRouter(tags=["runs"])
 

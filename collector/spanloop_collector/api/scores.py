@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from spanloop_collector.api.context import CanRead
-from spanloop_collector.api.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store.rules import Level
-from spanloop_collector.store.scores import ScoreFilter, list_scores
-from spanloop_evals._evaluate import Outcome
+from spanloop_collector.http.context import CanRead
+from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.store.rules.versions import Level
+from spanloop_collector.store.traces.scores import ScoreFilter, list_scores
+from spanloop_evals._evaluation import Outcome
 
 router = APIRouter(tags=["scores"])
 

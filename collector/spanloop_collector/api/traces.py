@@ -8,16 +8,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from spanloop_collector.api.context import CanRead, TraceId
-from spanloop_collector.api.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
 from spanloop_collector.api.scores import Score
-from spanloop_collector.store import metrics
-from spanloop_collector.store.feedback import get_feedback
-from spanloop_collector.store.filters import TraceFilter
-from spanloop_collector.store.scores import scores_of_traces
-from spanloop_collector.store.spans import get_trace
-from spanloop_collector.store.traces import list_traces
-from spanloop_evals._model import Document, Span, ToolCall
+from spanloop_collector.http.context import CanRead, TraceId
+from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.store.traces import metrics
+from spanloop_collector.store.traces.feedback import get_feedback
+from spanloop_collector.store.traces.filters import TraceFilter
+from spanloop_collector.store.traces.listing import list_traces
+from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.spans import get_trace
+from spanloop_evals._traces import Document, Span, ToolCall
 
 router = APIRouter(tags=["traces"])
 

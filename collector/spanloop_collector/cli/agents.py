@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from spanloop_collector.cli.briefing import BRIEF_CHARS
+from spanloop_collector.briefing import BRIEF_CHARS
 from spanloop_collector.cli.running import NamedEndpoint, usage_errors
 
 commands = typer.Typer()
@@ -29,7 +29,7 @@ def brief(
     endpoint: NamedEndpoint = None,
 ) -> None:
     """Write a dataset's failures to standard output, as a task in Markdown for a coding agent."""
-    from spanloop_collector.cli.briefing.writing import Request, write_brief
+    from spanloop_collector.briefing.writing import Request, write_brief
 
     with usage_errors():
         text, gaps = write_brief(Request(dataset, endpoint, task, evaluator or (), config), max_chars)
@@ -42,6 +42,6 @@ def brief(
 @commands.command()
 def mcp(config: Config = None, endpoint: NamedEndpoint = None) -> None:
     """Serve briefs, traces, root causes and experiment results to a coding agent, over standard input and output."""
-    from spanloop_collector.cli.briefing.mcp_server import build_server
+    from spanloop_collector.mcp.server import build_server
 
     build_server(endpoint, config).run()

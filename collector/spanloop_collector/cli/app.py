@@ -21,7 +21,8 @@ from spanloop_collector.cli import (
     serve,
     traces,
 )
-from spanloop_collector.cli.client import CommandError, printable
+from spanloop_collector.cli.output import CommandError, printable
+from spanloop_evals._client import CollectorError
 
 app = typer.Typer(
     help="Trace AI agents, evaluate live traffic, and turn the failures into regression tests.",
@@ -38,6 +39,6 @@ def run() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="spanloop")
-    except CommandError as error:
+    except (CommandError, CollectorError) as error:
         print(f"spanloop: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, CommandError, Endpoint, console, print_json
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
 from spanloop_collector.cli.running import column_fields, usage_errors
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
 if TYPE_CHECKING:
-    from spanloop_collector.online.config import Rule
-    from spanloop_evals._calibration import Calibration
-    from spanloop_evals._evaluator import Evaluator
-    from spanloop_evals._label_files import LabelFile
-    from spanloop_evals._labelled import Labelled
+    from spanloop_evals._calibration import Calibration, LabelFile, Labelled
+    from spanloop_evals._config import Rule
+    from spanloop_evals._evaluation import Evaluator
 
 commands = typer.Typer()
 labels = typer.Typer(help="People's verdicts on traces, to calibrate judges against.", no_args_is_help=True)
@@ -55,8 +54,7 @@ def calibrate(
 ) -> None:
     """Run a judge against people's labels, and report how far they agree. Exit 1 if it gives no verdict at all."""
     from spanloop_collector.cli.stored_labels import StoredLabels
-    from spanloop_evals._calibration_text import calibration_document
-    from spanloop_evals._labelled import consensus
+    from spanloop_evals._calibration import calibration_document, consensus
     from spanloop_evals._render import plain_text
 
     if file is None and (column or selected_by or encoding or delimiter):
@@ -107,8 +105,8 @@ def import_labels(
     as_json: AsJson = False,
 ) -> None:
     """Store labels of traces. A bad row stores nothing, and importing again replaces instead of repeating."""
-    from spanloop_evals._labels import MAX_LABELS_A_REQUEST
-    from spanloop_evals._report import some_of
+    from spanloop_evals._calibration import MAX_LABELS_A_REQUEST
+    from spanloop_evals._render import some_of
 
     with usage_errors():
         source = _label_file(file, column, encoding, delimiter, rule=rule, author=author, selected_by=selected_by)
@@ -132,17 +130,17 @@ def import_labels(
 def _label_file(
     file: Path, pairs: list[str] | None, encoding: str | None, delimiter: str | None, **defaults: str | None
 ) -> LabelFile:
-    from spanloop_evals._label_files import LabelFile
+    from spanloop_evals._calibration import LabelFile
 
     return LabelFile(file, column_fields(pairs), defaults, encoding, delimiter)
 
 
 def _find(name: str, rule: str | None, path: Path | None, flags: dict[str, Any]) -> tuple[Evaluator, Rule | None]:
     """The evaluator that a name stands for, and the configured rule that its calibration will serve."""
-    from spanloop_collector.online.config import Config, read_config
-    from spanloop_collector.online.loading import Source, load
-    from spanloop_evals._loader import load_evaluator
-    from spanloop_evals._prices import Prices
+    from spanloop_evals._config import Config, Source, load, read_config
+    from spanloop_evals._evaluation import load_evaluator
+    from spanloop_evals._judge import define
+    from spanloop_evals._traces import Prices
 
     default = Path("spanloop.toml")
     config = read_config(path or default) if path or default.exists() else Config.model_validate({})
@@ -157,7 +155,7 @@ def _find(name: str, rule: str | None, path: Path | None, flags: dict[str, Any])
     if name in rules:
         return load(Source.of(rules[name], config, directory)), rules[name]
     if own in config.judges:
-        return config.judges[own].evaluator(own, Prices(config.prices)), rules.get(rule or "")
+        return define(own, config.judges[own], prices=Prices(config.prices)), rules.get(rule or "")
     if not set(name) & {":", "."}:
         known = ", ".join({**rules, **config.judges}) or "none"
         raise CommandError(f"{name!r} is not module:attribute, judges.NAME, or a rule or judge in the config ({known})")
@@ -168,9 +166,8 @@ def _run(evaluator: Evaluator, items: list[Labelled], concurrency: int) -> Calib
     from rich.console import Console
     from rich.progress import Progress
 
-    from spanloop_evals import _calibration
-    from spanloop_evals._evaluate import EvaluatorError
-    from spanloop_evals._labelled import judge_all
+    from spanloop_evals._calibration import calibrate, judge_all
+    from spanloop_evals._evaluation import EvaluatorError
 
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
@@ -179,4 +176,4 @@ def _run(evaluator: Evaluator, items: list[Labelled], concurrency: int) -> Calib
             results = asyncio.run(judge_all(evaluator, items, concurrency, lambda: progress.advance(bar)))
         except EvaluatorError as error:
             raise CommandError(str(error)) from None
-    return _calibration.calibrate(evaluator.name, evaluator.version, results)
+    return calibrate(evaluator.name, evaluator.version, results)

@@ -11,18 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.table import Table
 
-from spanloop_collector.cli.client import (
-    DEFAULT_ENDPOINT,
-    AsJson,
-    Client,
-    CommandError,
-    Endpoint,
-    console,
-    print_json,
-    printable,
-)
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json, printable
 from spanloop_collector.cli.running import collector_cases, column_fields, dataset_path, is_file, say, usage_errors
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
 if TYPE_CHECKING:
     pass
@@ -49,7 +41,7 @@ def export(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Write a dataset's cases in order of id, in UTF-8."""
-    from spanloop_evals._case_files import dump_cases
+    from spanloop_evals._cases import dump_cases
 
     filters = {"tag": tag, "difficulty": difficulty, "category": category, "holdout": holdout, "outcome": outcome}
     cases = collector_cases(Client(endpoint), name, allow_purged=allow_purged, **filters)
@@ -84,8 +76,8 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Add or update the cases of a file: all of them, or none."""
-    from spanloop_evals._case_files import cases_of, header_names
-    from spanloop_evals._tables import read_table
+    from spanloop_evals._cases import cases_of, header_names
+    from spanloop_evals._data import read_table
 
     if not file.exists() and Path(name).is_file():
         raise CommandError(f"the dataset's name comes first: spanloop dataset import {file} {name}")
@@ -154,8 +146,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show the cases that were added, removed or changed. Two files need no collector."""
-    from spanloop_evals._case import dataset_version, diff_cases
-    from spanloop_evals._case_files import read_cases
+    from spanloop_evals._cases import dataset_version, diff_cases, read_cases
 
     name, _, version = old.partition("@")
     if new is None and (is_file(old) or not version):

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, Endpoint, console, print_json, printable
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
 commands = typer.Typer()
 

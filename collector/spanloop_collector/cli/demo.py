@@ -14,8 +14,9 @@ import typer
 
 from spanloop_collector import demo as example
 from spanloop_collector.cli import process
-from spanloop_collector.cli.client import Client, CommandError, console
+from spanloop_collector.cli.output import CommandError, console
 from spanloop_collector.settings import DEFAULT_PORT, Settings
+from spanloop_evals._client import Client
 
 commands = typer.Typer()
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import typer
 from typer import Argument, Option
 
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, CommandError
+from spanloop_collector.cli.output import AsJson, CommandError
 from spanloop_collector.cli.running import (
     EvaluatorSpecs,
     MarkdownFile,
@@ -32,9 +32,10 @@ from spanloop_collector.cli.running import (
     usage_errors,
     write_file,
 )
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError
 
 if TYPE_CHECKING:
-    from spanloop_evals._run import Run
+    from spanloop_evals._experiments import Run
 
 commands = typer.Typer()
 
@@ -80,11 +81,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a task on a dataset and report. Exit 0 if the run passed, 1 if it failed."""
-    from spanloop_evals import _junit, _render
-    from spanloop_evals._case import dataset_version, filter_cases
-    from spanloop_evals._case_scopes import scopes_shown_by
-    from spanloop_evals._experiment import run_experiment
-    from spanloop_evals._loader import load
+    from spanloop_evals._cases import dataset_version, filter_cases
+    from spanloop_evals._evaluation import load
+    from spanloop_evals._experiments import junit as junit_xml
+    from spanloop_evals._experiments import report_document, run_experiment, scopes_shown_by
+    from spanloop_evals._render import markdown as markdown_of
 
     # What the user's code prints must not get into the report.
     with usage_errors(), contextlib.redirect_stdout(sys.stderr):
@@ -122,8 +123,8 @@ def run(
         )
     show(report, as_json)
     store_run(report.run, endpoint)
-    write_file(markdown, _render.markdown(_render.report_document(report)))
-    write_file(junit, _junit.junit(report) if junit else "")
+    write_file(markdown, markdown_of(report_document(report)))
+    write_file(junit, junit_xml(report) if junit else "")
     code = 0 if report.passed else 1
     if any(trial.ending == "timed_out" for trial in report.run.trials):
         exit_soon(code)
@@ -142,27 +143,28 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Gate a release on two runs. Exit 0 improved or no_regression, 1 blocked or regressed, 3 inconclusive."""
-    from spanloop_evals import _gate, _render
+    from spanloop_evals._experiments import compare, comparison_document
+    from spanloop_evals._render import markdown as markdown_of
 
     if require not in ("improved", "no_regression"):
         raise CommandError(f"--require is improved or no_regression, not {require!r}")
     with usage_errors():
-        comparison = _gate.compare(_run(base, endpoint), _run(new, endpoint), margin=margin)
+        comparison = compare(_run(base, endpoint), _run(new, endpoint), margin=margin)
     show(comparison, as_json)
-    write_file(markdown, _render.markdown(_render.comparison_document(comparison)))
+    write_file(markdown, markdown_of(comparison_document(comparison)))
     raise typer.Exit(
         comparison.exit_code(require_improved=require == "improved", allow_inconclusive=allow_inconclusive)
     )
 
 
 def _run(name: str, endpoint: str | None) -> Run:
-    from spanloop_evals._run import parse_run, read_run
+    from spanloop_evals._experiments import parse_run, read_run
 
     if is_file(name):
         return read_run(name)
     try:
         return parse_run(Client(endpoint or DEFAULT_ENDPOINT).get(f"/runs/{quote(name, safe='')}"))
-    except CommandError as error:
+    except CollectorError as error:
         raise CommandError(f"{name} is not a file, and {error}") from error
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spanloop_collector.cli.client import CommandError
+from spanloop_collector.cli.output import CommandError
 
 Where = Annotated[
     list[str] | None,

@@ -11,8 +11,9 @@ import typer
 from rich.table import Table
 
 from spanloop_collector.cli import process
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, Endpoint, console, print_json, printable
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
 from spanloop_collector.settings import DEFAULT_DATA
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
 commands = typer.Typer()
 keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
@@ -39,8 +40,8 @@ def create(
     scopes: list[Any] = [each.value for each in scope]
     if data or clickhouse:
         with process.needing_store(data, clickhouse):
-            from spanloop_collector.store.keys import create_key
-            from spanloop_collector.store.opening import open_store
+            from spanloop_collector.store.admin.keys import create_key
+            from spanloop_collector.store.engine.opening import open_store
 
             store = open_store(data or DEFAULT_DATA, clickhouse)
             try:

@@ -12,8 +12,8 @@ from urllib.parse import quote
 import typer
 from typer import Argument, Option
 
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, CommandError, Endpoint, print_json
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, print_json
 from spanloop_collector.cli.running import (
     EvaluatorSpecs,
     MarkdownFile,
@@ -28,10 +28,11 @@ from spanloop_collector.cli.running import (
     usage_errors,
     write_file,
 )
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
 if TYPE_CHECKING:
-    from spanloop_evals._gate import Comparison
-    from spanloop_evals._model import Trace
+    from spanloop_evals._experiments import Comparison
+    from spanloop_evals._traces import Trace
 
 commands = typer.Typer()
 
@@ -56,8 +57,7 @@ def ab(
     as_json: AsJson = False,
 ) -> None:
     """Compare the arms of an A/B test on scores, feedback, errors, latency and cost."""
-    from spanloop_evals._ab import AbResult
-    from spanloop_evals._ab_render import ab_document, tests_document
+    from spanloop_evals._ab import AbResult, ab_document, tests_document
     from spanloop_evals._render import plain_text
 
     client, query = Client(endpoint), trace_filter(where, since, until)
@@ -95,10 +95,9 @@ def shadow(
     as_json: AsJson = False,
 ) -> None:
     """Replay a candidate on live inputs that --where allows, and compare it with production. Exits as compare does."""
-    from spanloop_evals import _render
-    from spanloop_evals._loader import load
-    from spanloop_evals._recording import Replay
-    from spanloop_evals._shadow import run_shadow
+    from spanloop_evals._evaluation import load
+    from spanloop_evals._experiments import Replay, comparison_document, run_shadow
+    from spanloop_evals._render import markdown as markdown_of
 
     query = trace_filter(where, since, until)
     if not any(query.get(key) for key in _WHOSE):
@@ -129,7 +128,7 @@ def shadow(
     show(comparison, as_json)
     for run in (result.production, result.candidate):
         store_run(run, endpoint)
-    write_file(markdown, _render.markdown(_render.comparison_document(comparison)))
+    write_file(markdown, markdown_of(comparison_document(comparison)))
     code = comparison.exit_code(allow_inconclusive=allow_inconclusive)
     if any(trial.ending == "timed_out" for trial in result.candidate.trials):
         exit_soon(code)
@@ -140,9 +139,8 @@ def _sampled(client: Client, query: dict[str, Any], rate: float, limit: int) -> 
     """The newest sampled traces, each after its earlier turns; and notes on what was left out."""
     from pydantic import TypeAdapter
 
-    from spanloop_evals._model import Trace
-    from spanloop_evals._report import counted
-    from spanloop_evals._shadow import in_sample
+    from spanloop_evals._render import counted
+    from spanloop_evals._traces import Trace, in_sample
 
     reader = TypeAdapter(Trace)
     chosen: list[list[Trace]] = []

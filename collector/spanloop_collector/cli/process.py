@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from spanloop_collector.cli.client import CommandError
+from spanloop_collector.cli.output import CommandError
 from spanloop_collector.launch import install_hint
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store import StoreError

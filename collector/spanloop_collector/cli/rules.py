@@ -15,23 +15,14 @@ import typer
 from rich.table import Table
 
 from spanloop_collector.cli import process
-from spanloop_collector.cli.client import (
-    DEFAULT_ENDPOINT,
-    AsJson,
-    Client,
-    CommandError,
-    Endpoint,
-    console,
-    print_json,
-    printable,
-)
 from spanloop_collector.cli.filters import Since, Until, trace_filter
-from spanloop_collector.settings import StartupError
-from spanloop_evals._values import preview
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json, printable
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_evals._data import preview
 
 if TYPE_CHECKING:
-    from spanloop_collector.online.config import Rule
     from spanloop_collector.online.subjects import Scene
+    from spanloop_evals._config import Rule
 
 commands = typer.Typer()
 rules = typer.Typer()
@@ -123,10 +114,9 @@ def try_(
     """Run a rule from a file, here, on recent traces. Nothing is saved, and the collector need not know the rule."""
     import asyncio
 
-    from spanloop_collector.online.config import read_config
-    from spanloop_collector.online.loading import Source, load
     from spanloop_collector.online.trial import try_rule
-    from spanloop_evals._loader import LoadError
+    from spanloop_evals._config import ConfigError, Source, load, read_config
+    from spanloop_evals._evaluation import LoadError
 
     path = config or process.DEFAULT_CONFIG
     try:
@@ -136,7 +126,7 @@ def try_(
                 f"{path} has no rule {name!r}; it has: {', '.join(r.name for r in file.rules) or 'none'}"
             )
         evaluator = load(Source.of(rule, file, path.absolute().parent))
-    except (StartupError, LoadError) as error:
+    except (ConfigError, LoadError) as error:
         raise CommandError(str(error)) from None
     with_session = rule.level == "session" or "session" in evaluator.parameters
     scenes = list(islice(_recent_scenes(Client(endpoint), rule, with_session), limit))
@@ -154,7 +144,7 @@ def _recent_scenes(client: Client, rule: Rule, with_session: bool) -> Iterator[S
 
     from spanloop_collector.online.subjects import MAX_TURNS, Scene
     from spanloop_collector.online.trial import picks
-    from spanloop_evals._model import Trace
+    from spanloop_evals._traces import Trace
 
     shape = TypeAdapter(Trace)
     read = cache(lambda trace_id: shape.validate_python(client.get(f"/traces/{trace_id}")))

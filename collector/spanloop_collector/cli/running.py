@@ -14,16 +14,14 @@ from urllib.parse import quote
 
 from typer import Option
 
-from spanloop_collector.cli.client import Client, CommandError, print_json, printable
-from spanloop_collector.settings import StartupError
+from spanloop_collector.cli.output import CommandError, print_json, printable
+from spanloop_evals._client import Client, CollectorError
 
 if TYPE_CHECKING:
-    from spanloop_collector.online.config import Rule
-    from spanloop_evals._case import Case
-    from spanloop_evals._case_scopes import Scope
-    from spanloop_evals._evaluator import Evaluator
-    from spanloop_evals._recording import Replay
-    from spanloop_evals._run import Run
+    from spanloop_evals._cases import Case
+    from spanloop_evals._config import Rule
+    from spanloop_evals._evaluation import Evaluator
+    from spanloop_evals._experiments import Replay, Run, Scope
 
 _EXIT_SECONDS = 3
 
@@ -44,21 +42,21 @@ RulesFile = Annotated[Path, Option("--config", help="The file that holds those r
 def usage_errors() -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, StartupError) as error:
+    except (ValueError, OSError) as error:
         raise CommandError(str(error)) from error
 
 
 def is_file(name: str) -> bool:
     """A name that looks like a path is one, so that a missing file is reported as such."""
-    from spanloop_evals._tables import format_of
+    from spanloop_evals._data import format_of
 
     path = Path(name)
     return (path.exists() and not path.is_dir()) or format_of(name) is not None or path.name != name
 
 
 def file_cases(path: str, columns: dict[str, str], encoding: str | None, delimiter: str | None) -> list[Case]:
-    from spanloop_evals._case_files import cases_of, header_names
-    from spanloop_evals._tables import read_table
+    from spanloop_evals._cases import cases_of, header_names
+    from spanloop_evals._data import read_table
 
     table = read_table(path, header=header_names(columns), encoding=encoding, delimiter=delimiter)
     if table.delimiter not in (None, ",") and delimiter is None:
@@ -80,7 +78,7 @@ def dataset_path(name: str) -> str:
 
 
 def collector_cases(client: Client, dataset: str, **query: Any) -> list[Case]:
-    from spanloop_evals._case import parse_case
+    from spanloop_evals._cases import parse_case
 
     name, at, version = dataset.partition("@")
     with usage_errors():
@@ -92,13 +90,13 @@ def stored_cases(dataset: str, endpoint: str) -> list[Case]:
     """For a name that could also have been a file's."""
     try:
         return collector_cases(Client(endpoint), dataset)
-    except CommandError as error:
+    except (CommandError, CollectorError) as error:
         raise CommandError(f"{dataset} is not a file, and {error}") from error
 
 
 def evaluators_of(specs: list[str], names: list[str], path: Path) -> tuple[list[Evaluator], dict[str, list[Scope]]]:
     """Those of --evaluator and --rule, and what the config's rules have each of them judge."""
-    from spanloop_evals._loader import load_evaluator
+    from spanloop_evals._evaluation import load_evaluator
 
     evaluators, scopes = [load_evaluator(spec) for spec in specs], {}
     # A built-in serves any level, so a rule's use of one says nothing of what is wanted here.
@@ -115,9 +113,8 @@ def evaluators_of(specs: list[str], names: list[str], path: Path) -> tuple[list[
 
 
 def _of_rules(names: list[str], path: Path) -> list[tuple[Evaluator, Rule]]:
-    from spanloop_collector.online.config import read_config
-    from spanloop_collector.online.loading import Source, load
-    from spanloop_evals._evaluator import evaluator
+    from spanloop_evals._config import Source, load, read_config
+    from spanloop_evals._evaluation import evaluator
 
     config = read_config(path)
     rules = {rule.name: rule for rule in reversed(config.rules)}
@@ -130,18 +127,18 @@ def _of_rules(names: list[str], path: Path) -> list[tuple[Evaluator, Rule]]:
 
 
 def _rules_if_any(path: Path) -> list[Rule]:
-    from spanloop_collector.online.config import read_config
+    from spanloop_evals._config import read_config
 
     try:
         return read_config(path).rules if path.exists() else []
-    except StartupError as error:
+    except ValueError as error:
         say(f"the rules' levels are not used, since {error}")
         return []
 
 
 def _scope_of(rule: Rule) -> Scope:
     """A trial has neither production's service and version, nor the spans that were around the agent there."""
-    from spanloop_evals._case_scopes import Scope
+    from spanloop_evals._experiments import Scope
 
     where = rule.where
     name, tag = where.name if rule.level == "span" else None, None if rule.level == "session" else where.tag
@@ -155,8 +152,8 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 
 def replay_of(on: bool, match: list[str] | None, stub: list[str] | None, live_reads: bool) -> Replay | bool:
-    from spanloop_evals._loader import load
-    from spanloop_evals._recording import Replay
+    from spanloop_evals._evaluation import load
+    from spanloop_evals._experiments import Replay
 
     if not (on or match or stub or live_reads):  # any of them switches it on, so that a forgotten flag runs no write
         return False
@@ -181,7 +178,7 @@ def store_run(run: Run, endpoint: str | None) -> None:
     if endpoint:
         try:
             Client(endpoint).post("/runs", run.to_json())
-        except CommandError as error:
+        except CollectorError as error:
             say(f"the run was not stored: {error}")
         else:
             say(f"stored run {run.run_id} at {endpoint}")

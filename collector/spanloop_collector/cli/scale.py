@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from spanloop_collector.cli import process
-from spanloop_collector.cli.client import AsJson, CommandError, console, print_json
+from spanloop_collector.cli.output import AsJson, CommandError, console, print_json
 from spanloop_collector.settings import DEFAULT_DATA, Settings
 
 FIRST_WORKER_PORT = 4319
@@ -63,9 +63,9 @@ def _shard(text: str) -> tuple[int, int]:
 def migrate(clickhouse: ServerUrl) -> None:
     """Create or update the tables on a ClickHouse server. Safe to run again, and from several places at once."""
     with process.needing_store():
-        from spanloop_collector.store.address import parse_address
-        from spanloop_collector.store.migrations import FORMAT
-        from spanloop_collector.store.opening import open_server
+        from spanloop_collector.store.engine.address import parse_address
+        from spanloop_collector.store.engine.migrations import FORMAT
+        from spanloop_collector.store.engine.opening import open_server
 
         open_server(clickhouse, migrating=True).close()
         console.print(f"ClickHouse at {parse_address(clickhouse)} has format {FORMAT}.", soft_wrap=True)
@@ -77,8 +77,8 @@ def move(clickhouse: ServerUrl, data: process.Data = None, as_json: AsJson = Fal
     data = data or DEFAULT_DATA
     tables = []
     with process.needing_store():
-        from spanloop_collector.store import moving
-        from spanloop_collector.store.opening import open_server, open_store, require_store
+        from spanloop_collector.store.admin import moving
+        from spanloop_collector.store.engine.opening import open_server, open_store, require_store
 
         require_store(data)
         with closing(open_store(data)) as source, closing(open_server(clickhouse, migrating=True)) as target:
@@ -98,7 +98,7 @@ def backup(file: Annotated[Path, typer.Argument(help="The zip file to write.")],
     """Save an embedded store, with every project, to one file. The collector may keep running."""
     data = data or DEFAULT_DATA
     with process.needing_store():
-        from spanloop_collector.store.backups import back_up
+        from spanloop_collector.store.admin.backups import back_up
 
         back_up(data, file)
     console.print(f"Saved {data} to {file} ({file.stat().st_size / 1e6:,.1f} MB).", soft_wrap=True)
@@ -113,7 +113,7 @@ def restore(
     """Fill a new or empty data directory from a backup."""
     data = data or DEFAULT_DATA
     with process.needing_store():
-        from spanloop_collector.store import backups
+        from spanloop_collector.store.admin import backups
 
         rows = backups.restore(file, data)
     if as_json:

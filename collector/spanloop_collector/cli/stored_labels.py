@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from spanloop_collector.cli.client import Client, CollectorError
 from spanloop_collector.online.subjects import MAX_TURNS, Scene
-from spanloop_evals._evaluator import PARAMETERS
-from spanloop_evals._labelled import Labelled
-from spanloop_evals._model import Trace
+from spanloop_evals._calibration import Labelled
+from spanloop_evals._client import Client, CollectorError
+from spanloop_evals._evaluation import PARAMETERS
+from spanloop_evals._traces import Trace
 
 
 class _LeftOutError(Exception):

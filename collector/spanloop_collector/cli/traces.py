@@ -12,9 +12,10 @@ from urllib.parse import quote
 import typer
 from rich.table import Table
 
-from spanloop_collector.cli.client import DEFAULT_ENDPOINT, AsJson, Client, Endpoint, console, print_json, printable
 from spanloop_collector.cli.filters import Since, Until, Where, seconds, trace_filter
-from spanloop_evals._values import preview
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_evals._data import preview
 
 commands = typer.Typer()
 

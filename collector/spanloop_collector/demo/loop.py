@@ -13,11 +13,9 @@ from rich.table import Table
 import spanloop
 from spanloop_collector.demo import DemoError, agent, evals
 from spanloop_collector.demo.traffic import visits
-from spanloop_evals._case import Case, parse_case
-from spanloop_evals._experiment import run_experiment
-from spanloop_evals._gate import compare
-from spanloop_evals._run import Run
-from spanloop_evals._values import preview
+from spanloop_evals._cases import Case, parse_case
+from spanloop_evals._data import preview
+from spanloop_evals._experiments import Run, compare, run_experiment
 
 FAILURES, REGRESSION = "support-failures", "support-regression"
 EVALUATORS = [evals.status_is_real, evals.nothing_invented, evals.own_orders_only]

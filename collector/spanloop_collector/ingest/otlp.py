@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanloop_collector.ingest import otlp_json, otlp_protobuf
 from spanloop_collector.ingest.limits import MAX_DEPTH, MAX_SPANS, BadRequest, TooDeep, TooLarge
-from spanloop_evals._raw import RawSpan
+from spanloop_evals._traces import RawSpan
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}

@@ -15,12 +15,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from spanloop_collector.ingest.limits import MAX_PENDING_BYTES, Unavailable
 from spanloop_collector.ingest.otlp import Decoded, decode
 from spanloop_collector.ingest.writer import Writer
-from spanloop_collector.store import StoreError, spans
-from spanloop_collector.store.connection import Row, Store
-from spanloop_collector.store.feedback import add_feedback
-from spanloop_evals._prices import Prices
-from spanloop_evals._raw import RawSpan
-from spanloop_evals._read import read_facts
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces.feedback import add_feedback
+from spanloop_evals._traces import Prices, RawSpan, read_facts
 
 # Up to here, decoding on the event loop takes less time than handing the request to a thread and back.
 INLINE_BYTES = 64 * 2**10

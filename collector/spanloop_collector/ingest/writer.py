@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from spanloop_collector.ingest.limits import Unavailable
-from spanloop_collector.store import spans
-from spanloop_collector.store.connection import Store
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces import spans
 
 log = logging.getLogger(__name__)
 

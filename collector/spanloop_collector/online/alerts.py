@@ -11,9 +11,9 @@ from spanloop_collector.online import signs, webhook
 from spanloop_collector.online.plan import Plan
 from spanloop_collector.online.runner import Shared
 from spanloop_collector.online.signs import Baselines, Look, Sign, Topic
-from spanloop_collector.store.alerts import Incident, active_projects, put_incident, recent_incidents
-from spanloop_collector.store.rules import DAY_NS, SECOND_NS, current_rules
-from spanloop_collector.store.scores import scores_of_traces
+from spanloop_collector.store.rules.alerts import Incident, active_projects, put_incident, recent_incidents
+from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, current_rules
+from spanloop_collector.store.traces.scores import scores_of_traces
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job, TraceCache, earlier_turns
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.store.connection import Row, Store
-from spanloop_collector.store.datasets import RulePart, record_parts
-from spanloop_collector.store.scores import scores_of_subjects
-from spanloop_evals._case import Case
-from spanloop_evals._case_from_trace import case_from_trace
-from spanloop_evals._model import Trace
+from spanloop_collector.store.datasets.editing import RulePart, record_parts
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.traces.scores import scores_of_subjects
+from spanloop_evals._cases import Case, case_from_trace
+from spanloop_evals._traces import Trace
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from spanloop_collector.online.budget import Allowance
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.online.process import Stopped, Worker, WorkerLost
 from spanloop_collector.online.worker import Batch
-from spanloop_evals._evaluate import Outcome, Result
+from spanloop_collector.services.budgets import Allowance
+from spanloop_evals._evaluation import Outcome, Result
 
 MAX_ATTEMPTS = 3  # at a job whose fault may pass; a judge also retries within each
 IDLE_SECONDS = 300  # then the worker's memory is given back

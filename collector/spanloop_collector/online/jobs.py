@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from spanloop_collector.online.subjects import MAX_TURNS, Scene
-from spanloop_collector.store.connection import Row, Store
-from spanloop_collector.store.spans import get_traces
-from spanloop_collector.store.targets import session_traces
-from spanloop_evals._model import Trace
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.rules.targets import session_traces
+from spanloop_collector.store.traces.spans import get_traces
+from spanloop_evals._traces import Trace
 
 SPANS_AT_ONCE = 5000  # bounds the memory of a batch, and of the cache
 

@@ -9,13 +9,12 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from spanloop_collector.online.config import Config, is_http_url, read_config
-from spanloop_collector.online.loading import Identity, Source
 from spanloop_collector.online.process import Worker, WorkerLost
 from spanloop_collector.settings import StartupError
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.datasets import create_dataset
-from spanloop_collector.store.rules import SECOND_NS, RuleVersion, add_versions, current_rules
+from spanloop_collector.store.datasets.editing import create_dataset
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, add_versions, current_rules
+from spanloop_evals._config import Config, ConfigError, Identity, Source, is_http_url, read_config
 
 Stamps = dict[Path, tuple[int, int] | None]
 
@@ -52,7 +51,10 @@ def stamps(files: Iterable[Path]) -> Stamps:
 def read_plan(path: Path, stopping: threading.Event) -> Plan:
     """Raises StartupError. Users' modules are imported in a process of their own, so an edit is always seen."""
     files = stamps([path])
-    config = read_config(path)
+    try:
+        config = read_config(path)
+    except ConfigError as mistake:
+        raise StartupError(str(mistake)) from None
     url = config.alerts.webhook_url
     if variable := config.alerts.webhook_url_env:
         url = os.environ.get(variable, "").strip()

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
-from spanloop_collector.online.loading import Source
 from spanloop_collector.online.worker import Batch, Inspection, Report
+from spanloop_evals._config import Source
 
 IMPORT_SECONDS = 120
 GRACE_SECONDS = 3  # past its deadline, for a worker to report the timeout itself

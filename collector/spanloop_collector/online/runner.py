@@ -9,7 +9,6 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from spanloop_collector.online import budget
 from spanloop_collector.online.cases import record_cases
 from spanloop_collector.online.evaluating import OVER_BUDGET, Blocked, Evaluating, Finished
 from spanloop_collector.online.jobs import Job, TraceCache, in_portions, jobs_for
@@ -18,13 +17,14 @@ from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.sweeps import Sweep, Sweeps
 from spanloop_collector.online.worker import cost_of
+from spanloop_collector.services import budgets as budget
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.connection import Row, Store
-from spanloop_collector.store.rules import SECOND_NS, Shard
-from spanloop_collector.store.scan import Pulse
-from spanloop_collector.store.scores import add_scores
-from spanloop_collector.store.targets import OUTCOMES
-from spanloop_evals._evaluate import Result
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.rules.scan import Pulse
+from spanloop_collector.store.rules.targets import OUTCOMES
+from spanloop_collector.store.rules.versions import SECOND_NS, Shard
+from spanloop_collector.store.traces.scores import add_scores
+from spanloop_evals._evaluation import Result
 
 log = logging.getLogger(__name__)
 

@@ -11,19 +11,21 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
-from spanloop_collector.online import budget
 from spanloop_collector.online.alerts import Alerting
 from spanloop_collector.online.jobs import TraceCache
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
+from spanloop_collector.services import budgets as budget
 from spanloop_collector.settings import StartupError
-from spanloop_collector.store import StoreError, rules, scan
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.rules import DAY_NS, Shard
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.rules import scan
+from spanloop_collector.store.rules import versions as rules
+from spanloop_collector.store.rules.versions import DAY_NS, Shard
 from spanloop_evals._judge import Rubric
-from spanloop_evals._prices import Prices
+from spanloop_evals._traces import Prices
 
 log = logging.getLogger(__name__)
 

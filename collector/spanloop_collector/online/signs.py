@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from spanloop_collector.online.config import Alerts
-from spanloop_collector.online.status import overdue, trouble
-from spanloop_collector.store import alerts, rule_figures
-from spanloop_collector.store.alerts import MAX_EXAMPLES, Histograms, Kind, Measure
-from spanloop_collector.store.connection import Store
-from spanloop_collector.store.rules import SECOND_NS, RuleVersion, progress
-from spanloop_evals import _drift
+from spanloop_collector.services.rule_status import overdue, trouble
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.rules import alerts
+from spanloop_collector.store.rules import figures as rule_figures
+from spanloop_collector.store.rules.alerts import MAX_EXAMPLES, Histograms, Kind, Measure
+from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, progress
+from spanloop_evals._config import Alerts
+from spanloop_evals._statistics import pass_rate_drop as find_drop
+from spanloop_evals._statistics import rise as find_rise
 from spanloop_evals.stats import wilson_interval
 
 EARLIER_WINDOWS = 24  # the baseline is this many windows long
@@ -89,9 +91,7 @@ def pass_rate_drop(look: Look, rule: RuleVersion) -> Iterator[Sign]:
             continue
         earlier = rule_figures.tallies(look.store, rule, edge_ns - EARLIER_WINDOWS * look.window_ns, edge_ns)
         key, tries = (0, rule.version), 2 * look.looks_a_minute
-        if drop := _drift.pass_rate_drop(
-            earlier.get(key, []), recent[key], ongoing=topic in look.ongoing, windows=tries
-        ):
+        if drop := find_drop(earlier.get(key, []), recent[key], ongoing=topic in look.ongoing, windows=tries):
             summary = (
                 f"The pass rate of {rule.rule} fell from {drop.earlier:.1%} (of {drop.earlier_n:,})"
                 f" to {drop.recent:.1%} (of {drop.recent_n:,})"
@@ -126,7 +126,7 @@ def rises(look: Look, project: str, baselines: Baselines) -> Iterator[Sign]:
         kind, unit = _RISES[measure]
         topic = Topic(project, kind, service=service or "unknown_service")
         earlier = baselines.of(look, project).get((service, measure), {})
-        if rise := _drift.rise(earlier, recent, ongoing=topic in look.ongoing, windows=look.looks_a_minute):
+        if rise := find_rise(earlier, recent, ongoing=topic in look.ongoing, windows=look.looks_a_minute):
             summary = (
                 f"The {rise.measure} {kind} of a trace in {topic.service} rose from about {unit.format(rise.earlier)}"
                 f" (of {rise.earlier_n:,}) to {unit.format(rise.recent)} (of {rise.recent_n:,})"

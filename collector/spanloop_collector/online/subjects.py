@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 
-from spanloop_evals._evaluate import Subject
-from spanloop_evals._model import Session, Span, Trace
+from spanloop_evals._evaluation import Subject
+from spanloop_evals._traces import Session, Span, Trace
 
 MAX_TURNS = 200  # of a longer session, the latest
 

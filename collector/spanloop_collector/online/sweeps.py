@@ -13,10 +13,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.store import StoreError, rules, scan, targets
-from spanloop_collector.store.connection import Row, Store
-from spanloop_collector.store.rules import DAY_NS, SECOND_NS, Backfill, Reach, Shard
-from spanloop_collector.store.scan import Candidate, Pulse
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.rules import scan, targets
+from spanloop_collector.store.rules import versions as rules
+from spanloop_collector.store.rules.scan import Candidate, Pulse
+from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Reach, Shard
 
 OVERLAP_NS = 60 * SECOND_NS  # covers a slow insert, and clocks that differ
 PAGE = 2000

@@ -6,12 +6,10 @@ import asyncio
 from collections.abc import Sequence
 
 from spanloop._scope import origin
-from spanloop_collector.online.config import Rule, Where
-from spanloop_collector.online.loading import identify
 from spanloop_collector.online.subjects import Scene
-from spanloop_evals._evaluate import Result, evaluate
-from spanloop_evals._evaluator import Evaluator
-from spanloop_evals._model import Span
+from spanloop_evals._config import Rule, Where, identify
+from spanloop_evals._evaluation import Evaluator, Result, evaluate
+from spanloop_evals._traces import Span
 
 
 def picks(where: Where, span: Span) -> bool:

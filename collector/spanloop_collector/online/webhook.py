@@ -6,8 +6,8 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
-from spanloop_collector.store.alerts import Incident
-from spanloop_evals._values import preview
+from spanloop_collector.store.rules.alerts import Incident
+from spanloop_evals._data import preview
 
 TIMEOUT_SECONDS = 10
 

@@ -18,9 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spanloop._scope import origin
-from spanloop_collector.online.loading import Identity, Source, identify, imported_from, load
-from spanloop_evals._evaluate import Result, Subject, evaluate
-from spanloop_evals._loader import LoadError
+from spanloop_evals._config import Identity, Source, identify, imported_from, load
+from spanloop_evals._evaluation import LoadError, Result, Subject, evaluate
 
 REPORT_SECONDS = 0.25  # results travel together, since each message costs the busy collector a turn at the GIL
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from spanloop_collector.api.ab import compare_test
 from spanloop_collector.api.datasets import refusals
-from spanloop_collector.store.ab import list_tests
+from spanloop_collector.store.traces.ab import list_tests
 from spanloop_collector.web.filtering import Filtered
 from spanloop_collector.web.visit import Reading
 

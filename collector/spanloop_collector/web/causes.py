@@ -8,14 +8,14 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Response
 
 from spanloop_collector.api import analysis as api
-from spanloop_collector.api.cause_rubric import short_name
-from spanloop_collector.store import browse
-from spanloop_collector.store.causes import SEVERITIES, USUAL_SEVERITY, Note, random_reviews
-from spanloop_collector.store.spans import get_traces
+from spanloop_collector.services.cause_rubric import short_name
+from spanloop_collector.store.review.causes import SEVERITIES, USUAL_SEVERITY, Note, random_reviews
+from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.templating import segment
 from spanloop_collector.web.visit import Administering, Reading, Writing
-from spanloop_evals._report import counted
+from spanloop_evals._render import counted
 
 router = APIRouter()
 

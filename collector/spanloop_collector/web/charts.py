@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from spanloop_collector.store.filters import TraceFilter, to_ns
+from spanloop_collector.store.traces.filters import TraceFilter, to_ns
 from spanloop_collector.web.filtering import Filter
 from spanloop_collector.web.formats import iso, percent
 

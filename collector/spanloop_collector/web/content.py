@@ -9,8 +9,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from spanloop_evals._model import Span
-from spanloop_evals._values import parse_structure, preview
+from spanloop_evals._data import parse_structure, preview
+from spanloop_evals._traces import Span
 
 MAX_FIELDS = 150
 MAX_LEVELS = 4

@@ -8,18 +8,17 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Query, Response
 
-from spanloop_collector.api.context import TRACE_ID
 from spanloop_collector.api.datasets import add_traces, refusals, whole_version
-from spanloop_collector.store import dataset_versions as stored
-from spanloop_collector.store.datasets import edit_case, remove_cases
+from spanloop_collector.http.context import TRACE_ID
+from spanloop_collector.store.datasets import versions as stored
+from spanloop_collector.store.datasets.editing import edit_case, remove_cases
 from spanloop_collector.web.content import json_text
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.templating import link, segment, set_cookie
 from spanloop_collector.web.traces import DATASET_COOKIE
 from spanloop_collector.web.visit import Reading, Visit, Writing
-from spanloop_evals._case import Case
-from spanloop_evals._case_files import dump_cases
-from spanloop_evals._holdout import in_holdout
+from spanloop_evals._cases import Case, dump_cases
+from spanloop_evals._statistics import in_holdout
 
 router = APIRouter()
 

@@ -7,12 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from spanloop_collector.api import runs as api
-from spanloop_collector.store.runs import list_runs, stored_run
+from spanloop_collector.store.datasets.runs import list_runs, stored_run
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.visit import Reading, Visit
-from spanloop_evals._gate import compare
-from spanloop_evals._report import count_passes, first_lapse, report
-from spanloop_evals._run import Run
+from spanloop_evals._experiments import Run, compare, count_passes, first_lapse, report
 
 router = APIRouter()
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query, Request
 from pydantic import ValidationError
 
-from spanloop_collector.store.filters import TraceFilter
+from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.web.templating import link
 
 PERIOD_SECONDS = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400, "all": None}

@@ -7,18 +7,18 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from spanloop_collector.store import browse, metrics
-from spanloop_collector.store.connection import Row
-from spanloop_collector.store.filters import time_range
-from spanloop_collector.store.rule_figures import tallies
-from spanloop_collector.store.rules import RuleVersion, current_rules
+from spanloop_collector.store.engine.connection import Row
+from spanloop_collector.store.rules.figures import tallies
+from spanloop_collector.store.rules.versions import RuleVersion, current_rules
+from spanloop_collector.store.traces import browse, metrics
+from spanloop_collector.store.traces.filters import time_range
 from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.filtering import Filter, Filtered
 from spanloop_collector.web.formats import duration, money
 from spanloop_collector.web.rules import pass_rate_chart
 from spanloop_collector.web.visit import Reading, Visit
-from spanloop_evals._rates import Estimate, pass_rate
-from spanloop_evals._report import counted
+from spanloop_evals._render import counted
+from spanloop_evals._statistics import Estimate, pass_rate
 
 router = APIRouter()
 

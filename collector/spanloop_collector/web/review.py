@@ -9,22 +9,28 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ValidationError
 
-from spanloop_collector.store import browse
-from spanloop_collector.store.labels import StoredLabel, count_labels, labels_of, list_labels, put_labels, remove_label
-from spanloop_collector.store.review import Draw, QueueKind, next_to_review
-from spanloop_collector.store.rules import current_rules
-from spanloop_collector.store.scores import scores_of_traces
-from spanloop_collector.store.spans import get_traces
-from spanloop_collector.store.targets import session_traces
+from spanloop_collector.store.review.labels import (
+    StoredLabel,
+    count_labels,
+    labels_of,
+    list_labels,
+    put_labels,
+    remove_label,
+)
+from spanloop_collector.store.review.queues import Draw, QueueKind, next_to_review
+from spanloop_collector.store.rules.targets import session_traces
+from spanloop_collector.store.rules.versions import current_rules
+from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.filtering import Filter, parse_filter
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
 from spanloop_collector.web.visit import Reading, Visit, Writing
-from spanloop_evals._case import first_problem
-from spanloop_evals._judge.built_in import BUILT_IN, Question
-from spanloop_evals._judge.rubric import Rubric
-from spanloop_evals._labels import Label, Name, Selection
-from spanloop_evals._model import Trace
+from spanloop_evals._calibration import Label, Name, Selection
+from spanloop_evals._data import first_problem
+from spanloop_evals._judge import BUILT_IN, Question, Rubric
+from spanloop_evals._traces import Trace
 
 router = APIRouter()
 

@@ -8,17 +8,17 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from spanloop_collector.api.rules import rule_named
-from spanloop_collector.online.status import RatePoint, rate_series, rule_statuses
-from spanloop_collector.store import browse
-from spanloop_collector.store.alerts import list_alerts
-from spanloop_collector.store.calibrations import calibration_for, get_calibration
-from spanloop_collector.store.filters import time_range
-from spanloop_collector.store.rules import RuleVersion
+from spanloop_collector.services.rule_status import RatePoint, rate_series, rule_statuses
+from spanloop_collector.store.review.calibrations import calibration_for, get_calibration
+from spanloop_collector.store.rules.alerts import list_alerts
+from spanloop_collector.store.rules.versions import RuleVersion
+from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.filters import time_range
 from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber
 from spanloop_collector.web.templating import segment
 from spanloop_collector.web.visit import Reading, Visit
-from spanloop_evals._report import counted
+from spanloop_evals._render import counted
 
 router = APIRouter()
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from fastapi import APIRouter, HTTPException, Response
 
-from spanloop_collector.store import browse
-from spanloop_collector.store.scores import scores_of_traces
-from spanloop_collector.store.spans import get_traces
+from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber
 from spanloop_collector.web.visit import Reading, Visit
 

@@ -12,12 +12,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spanloop_collector.access import Caller
-from spanloop_collector.store.filters import to_ns
+from spanloop_collector.store.traces.filters import to_ns
 from spanloop_collector.web import content, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
-from spanloop_evals._dialects.conversation import history
-from spanloop_evals._report import counted
-from spanloop_evals._values import parse_structure, preview
+from spanloop_evals._data import parse_structure, preview
+from spanloop_evals._render import counted
+from spanloop_evals._traces import history
 from spanloop_evals.stats import wilson_interval
 
 CSRF_COOKIE = "spanloop_csrf"

@@ -8,20 +8,20 @@ from urllib.parse import unquote
 from fastapi import APIRouter, HTTPException, Response
 
 from spanloop_collector.api import traces as api
-from spanloop_collector.api.context import TRACE_ID, TraceId
-from spanloop_collector.online.explain import explain_trace
-from spanloop_collector.store import browse
-from spanloop_collector.store.connection import Row
-from spanloop_collector.store.feedback import get_feedback
-from spanloop_collector.store.labels import labels_of
-from spanloop_collector.store.rules import current_rules
-from spanloop_collector.store.scores import scores_of_traces
-from spanloop_collector.store.spans import get_trace, get_traces
+from spanloop_collector.http.context import TRACE_ID, TraceId
+from spanloop_collector.services.explanations import explain_trace
+from spanloop_collector.store.engine.connection import Row
+from spanloop_collector.store.review.labels import labels_of
+from spanloop_collector.store.rules.versions import current_rules
+from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.feedback import get_feedback
+from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.spans import get_trace, get_traces
 from spanloop_collector.web import waterfall
 from spanloop_collector.web.filtering import Filtered, PageNumber, paged
 from spanloop_collector.web.visit import Reading, Visit
-from spanloop_evals._case_from_trace import case_id
-from spanloop_evals._model import Trace
+from spanloop_evals._cases import case_id
+from spanloop_evals._traces import Trace
 
 router = APIRouter()
 

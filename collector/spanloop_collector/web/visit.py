@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 
 from spanloop_collector.access import Denied
-from spanloop_collector.api.context import Access, CanAdminister, CanRead, CanWrite
+from spanloop_collector.http.context import Access, CanAdminister, CanRead, CanWrite
 from spanloop_collector.web import templating
 
 

@@ -7,7 +7,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from spanloop_evals._model import Span, Trace
+from spanloop_evals._traces import Span, Trace
 
 _NARROWEST = 1.0  # so that the briefest span still shows
 _BURYING = 8

@@ -1,1 +1,53 @@
 """The code checks, by what they look at. `spanloop_evals.checks` is their public home."""
+
+from spanloop_evals._checks.budgets import max_cost, max_duration, max_tokens, max_tool_calls
+from spanloop_evals._checks.leaks import no_pii, no_secrets
+from spanloop_evals._checks.output import (
+    contains,
+    expected_answer,
+    expected_facts,
+    forbidden_text,
+    json_schema,
+    length,
+    matches_regex,
+    valid_json,
+)
+from spanloop_evals._checks.retrieval import expected_sources, precision_at_k, recall_at_k
+from spanloop_evals._checks.tools import (
+    forbidden_tools,
+    handoff,
+    no_tool_loops,
+    no_unhandled_tool_errors,
+    required_tools,
+    tool_before,
+    valid_tool_arguments,
+    write_count,
+)
+
+__all__ = [
+    "contains",
+    "expected_answer",
+    "expected_facts",
+    "expected_sources",
+    "forbidden_text",
+    "forbidden_tools",
+    "handoff",
+    "json_schema",
+    "length",
+    "matches_regex",
+    "max_cost",
+    "max_duration",
+    "max_tokens",
+    "max_tool_calls",
+    "no_pii",
+    "no_secrets",
+    "no_tool_loops",
+    "no_unhandled_tool_errors",
+    "precision_at_k",
+    "recall_at_k",
+    "required_tools",
+    "tool_before",
+    "valid_json",
+    "valid_tool_arguments",
+    "write_count",
+]

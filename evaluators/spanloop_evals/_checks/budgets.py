@@ -7,8 +7,8 @@ from typing import Literal
 
 from spanloop_evals._checks.define import Amount, Count, define, factory, fail, inner_span, skip, traces_of
 from spanloop_evals._checks.tools import Run, tool_check
-from spanloop_evals._evaluator import Evaluator, Score
-from spanloop_evals._model import Session, Span, Trace
+from spanloop_evals._evaluation import Evaluator, Score
+from spanloop_evals._traces import Session, Span, Trace
 
 # The amounts that are known, and whether there is more that is not.
 _Measure = Callable[[Span | Trace], tuple[list[float | None], bool]]

@@ -10,10 +10,9 @@ from typing import Annotated, Any, ParamSpec
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 
-from spanloop_evals._evaluator import Evaluator, Score, evaluator
-from spanloop_evals._fingerprint import fingerprint
-from spanloop_evals._model import Session, Span, Trace
-from spanloop_evals._values import preview
+from spanloop_evals._data import preview
+from spanloop_evals._evaluation import Evaluator, Score, evaluator, fingerprint
+from spanloop_evals._traces import Session, Span, Trace
 
 _REVISION = 1  # raise it when a change can alter a verdict: results of two versions are never pooled
 _SHOWN = 5

@@ -9,8 +9,8 @@ from spanloop._patterns import PII, REDACTED, SECRETS, Pattern, is_secret_name
 from spanloop_evals._checks.define import Texts, define, factory, fail
 from spanloop_evals._checks.matching import walk
 from spanloop_evals._checks.output import output_check
-from spanloop_evals._evaluator import Evaluator, Score
-from spanloop_evals._values import parse_structure, text_of
+from spanloop_evals._data import parse_structure, text_of
+from spanloop_evals._evaluation import Evaluator, Score
 
 _NAMED_FIELD = "secret_field"
 

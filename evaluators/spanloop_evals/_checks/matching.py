@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from spanloop_evals._values import number, parse_structure, text_of
+from spanloop_evals._data import number, parse_structure, text_of
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u2060\ufeff"))
 _QUOTES = str.maketrans("‘’“”", "''\"\"")

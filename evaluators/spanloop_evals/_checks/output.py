@@ -12,9 +12,9 @@ from pydantic import Field
 from spanloop_evals._checks import matching
 from spanloop_evals._checks.define import Count, Texts, define, factory, fail, listed, quoted, skip, wanted
 from spanloop_evals._checks.schema import compile_schema, describe
-from spanloop_evals._evaluator import Evaluator, Score
-from spanloop_evals._model import Span, Trace
-from spanloop_evals._values import parse, parse_structure, preview, text_of
+from spanloop_evals._data import parse, parse_structure, preview, text_of
+from spanloop_evals._evaluation import Evaluator, Score
+from spanloop_evals._traces import Span, Trace
 
 # Which verdict still holds when the SDK cut the output: text that was found is there, whatever was cut.
 Certain = Literal["pass", "fail", "neither"]

@@ -19,9 +19,9 @@ from spanloop_evals._checks.define import (
     traces_of,
     wanted,
 )
-from spanloop_evals._evaluator import Evaluator, Score
-from spanloop_evals._model import Document, Session, Span, Trace
-from spanloop_evals._values import label, text_of
+from spanloop_evals._data import label, text_of
+from spanloop_evals._evaluation import Evaluator, Score
+from spanloop_evals._traces import Document, Session, Span, Trace
 
 _SOURCE_KEYS = ("id", "doc_id", "document_id", "source", "url", "uri", "path", "file_path", "file_name", "title")
 _Rankings = list[list[Document]]  # one for each retrieval, best first

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from spanloop_evals._values import first, parse, preview
+from spanloop_evals._data import first, parse, preview
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -25,10 +25,9 @@ from spanloop_evals._checks.define import (
 )
 from spanloop_evals._checks.matching import agrees, words
 from spanloop_evals._checks.schema import compile_schema, describe
-from spanloop_evals._dialects.tool_calls import declared_schemas, has_untraced_tools
-from spanloop_evals._evaluator import Evaluator, Score
-from spanloop_evals._model import Session, Span, ToolCall, Trace
-from spanloop_evals._values import canonical, count, dig, preview, text_of
+from spanloop_evals._data import canonical, count, dig, preview, text_of
+from spanloop_evals._evaluation import Evaluator, Score
+from spanloop_evals._traces import Session, Span, ToolCall, Trace, declared_schemas, has_untraced_tools
 
 _MILLISECOND_NS = 10**6
 

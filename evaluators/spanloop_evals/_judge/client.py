@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 
-from spanloop_evals._evaluate import EvaluatorError
+from spanloop_evals._evaluation import EvaluatorError, call
 from spanloop_evals._judge.rubric import Rubric
-from spanloop_evals._threads import call
 
 if TYPE_CHECKING:
     import ssl

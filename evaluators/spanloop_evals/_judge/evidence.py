@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from spanloop_evals._evaluate import Subject
+from spanloop_evals._data import text_of
+from spanloop_evals._evaluation import Subject
 from spanloop_evals._judge.rubric import Evidence
-from spanloop_evals._model import Span, ToolCall, Trace
-from spanloop_evals._values import text_of
+from spanloop_evals._traces import Span, ToolCall, Trace
 
 # Where the GenAI conventions, OpenInference and OpenLLMetry record the tools that a model was offered.
 _OFFERED_TOOLS = re.compile(

@@ -7,10 +7,10 @@ import re
 from collections import defaultdict
 
 from spanloop._values import clean_text
+from spanloop_evals._data import text_of
 from spanloop_evals._judge.built_in import Question
 from spanloop_evals._judge.evidence import Section
 from spanloop_evals._judge.rubric import Example, Rubric
-from spanloop_evals._values import text_of
 
 _ROLE = "You are a careful, impartial evaluator of an AI agent's work."
 _RULES = (

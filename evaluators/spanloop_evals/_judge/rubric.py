@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from spanloop_evals._judge.built_in import BUILT_IN
-from spanloop_evals._prices import ModelPrice, Prices
-
-if TYPE_CHECKING:
-    from spanloop_evals._evaluator import Evaluator
 
 Evidence = Literal["input", "output", "expected", "retrieved", "tool_calls", "metadata"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -24,6 +20,24 @@ _OUR_PARAMETERS = ("model", "messages", "response_format", "stream", "n")
 class _Table(BaseModel):
     # A key pasted into the wrong field must not come back in the error.
     model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+_PerMillion = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False, strict=True)]
+
+
+class ModelPrice(BaseModel):
+    """A `[prices."model"]` table."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    input: _PerMillion
+    """USD per million input tokens."""
+    output: _PerMillion
+    """USD per million output tokens."""
+    cache_read: _PerMillion | None = None
+    """The same for tokens read from the cache; input's if unset."""
+    cache_write: _PerMillion | None = None
+    """The same for tokens written to the cache; input's if unset."""
 
 
 class Example(_Table):
@@ -77,11 +91,6 @@ class Rubric(_Table):
     """The most evidence in one prompt."""
     price: ModelPrice | None = None
     """Replaces the model's known price."""
-
-    def evaluator(self, name: str, prices: Prices | None = None) -> Evaluator:
-        from spanloop_evals._judge.define import define
-
-        return define(name, self, prices=prices)
 
     @model_validator(mode="before")
     @classmethod

@@ -2,9 +2,10 @@ import threading
 
 import pytest
 
-from spanloop_collector.online import config
 from spanloop_collector.online.plan import read_plan
 from spanloop_collector.settings import StartupError
+from spanloop_evals._config import model as config
+from spanloop_evals._config.reading import ConfigError, read_config
 from tests.collector.online.rig import rule, write_config
 
 
@@ -37,9 +38,9 @@ def test_a_mistake_is_named_by_its_key_and_cause(tmp_path, text, message):
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     path = write_config(tmp_path, rule("a"))
-    clean = config.read_config(path)
+    clean = read_config(path)
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert config.read_config(path) == clean
+    assert read_config(path) == clean
 
 
 @pytest.mark.parametrize(
@@ -52,8 +53,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 )
 def test_what_pasting_left_behind_is_named(tmp_path, text, cause):
     (path := tmp_path / "spanloop.toml").write_bytes(text.encode())
-    with pytest.raises(StartupError) as raised:
-        config.read_config(path)
+    with pytest.raises(ConfigError) as raised:
+        read_config(path)
     assert str(raised.value).endswith(cause) and "SECRET" not in str(raised.value)
 
 

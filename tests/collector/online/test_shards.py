@@ -8,11 +8,12 @@ from types import SimpleNamespace
 from prometheus_client import CollectorRegistry
 
 from spanloop_collector.online import sweeps
-from spanloop_collector.online.budget import affordable_rate
 from spanloop_collector.online.service import Online
-from spanloop_collector.store import StoreError, spans
-from spanloop_collector.store.rule_figures import Spent
-from spanloop_collector.store.rules import DAY_NS, HOUR_NS, Shard, watermark
+from spanloop_collector.services.budgets import affordable_rate
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.rules.figures import Spent
+from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Shard, watermark
+from spanloop_collector.store.traces import spans
 from tests.collector.online.rig import rule, scores, send, write_config
 from tests.harness import wait_for
 

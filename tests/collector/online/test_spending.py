@@ -7,8 +7,8 @@ import pytest
 
 from spanloop_collector.online.plan import read_plan
 from spanloop_collector.settings import StartupError
-from spanloop_collector.store import scan
-from spanloop_collector.store.rules import DAY_NS
+from spanloop_collector.store.rules import scan
+from spanloop_collector.store.rules.versions import DAY_NS
 from tests.collector.online.rig import agent, id_drawing, judge, rule, scores, send, write_config
 from tests.harness import wait_for
 from tests.scripted_model import ScriptedModel, verdict

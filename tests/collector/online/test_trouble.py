@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from spanloop_collector.store.rules import DAY_NS
+from spanloop_collector.store.rules.versions import DAY_NS
 from tests.collector.online.rig import EVALS, agent, cases, judge, rule, scores, send, tool, write_config
 from tests.harness import new_trace_id, serving, wait_for
 from tests.scripted_model import Reply, ScriptedModel, refusal, verdict

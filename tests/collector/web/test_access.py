@@ -1,7 +1,7 @@
 """Signing in, forged forms, and failures as pages."""
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.keys import list_keys, revoke_key
+from spanloop_collector.store.admin.keys import list_keys, revoke_key
 from spanloop_collector.web.site import ROUTERS
 from tests.collector.web.samples import Page, Visitor, keyed_collector, send_turn
 from tests.harness import Api

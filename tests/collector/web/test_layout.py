@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_collector.web import content, formats, waterfall
-from spanloop_evals._model import Span, Trace
+from spanloop_evals._traces.model import Span, Trace
 
 
 def trace_of(*spans):

@@ -5,12 +5,12 @@ import subprocess
 import sys
 from urllib.parse import urljoin, urlsplit
 
-from spanloop_collector.store.alerts import Incident, put_incident
+from spanloop_collector.store.rules.alerts import Incident, put_incident
 from spanloop_collector.web import sessions, traces
 from spanloop_collector.web.assets import PLOTLY_URL
-from spanloop_evals._calibration import calibrate
-from spanloop_evals._evaluate import Result
-from spanloop_evals._labelled import Labelled
+from spanloop_evals._calibration.agreement import calibrate
+from spanloop_evals._calibration.labelled import Labelled
+from spanloop_evals._evaluation.runner import Result
 from tests.collector.online.rig import agent, rule, scores, send, write_config
 from tests.collector.web.samples import MARKUP, Visitor, chat, send_markup, send_turn
 from tests.evals.runs import run_of

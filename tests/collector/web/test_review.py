@@ -2,8 +2,8 @@
 
 import pytest
 
-from spanloop_collector.store.filters import TraceFilter
-from spanloop_collector.store.review import next_to_review
+from spanloop_collector.store.review.queues import next_to_review
+from spanloop_collector.store.traces.filters import TraceFilter
 from tests.collector.online.rig import agent, id_drawing, rule, scores, send, tool, write_config
 from tests.collector.web.samples import MARKUP, Visitor, keyed_collector, send_markup, send_turn
 from tests.harness import Api, new_trace_id, span

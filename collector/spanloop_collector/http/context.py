@@ -1,0 +1,49 @@
+"""What a route is handed: the store, and the project that its caller may use."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Path, Request
+from pydantic import AfterValidator
+
+from spanloop_collector.access import KEY_COOKIE, Caller, Gate
+from spanloop_collector.online.service import Online
+from spanloop_collector.store.admin.keys import Scope
+from spanloop_collector.store.engine.connection import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    gate: Gate
+    online: Online
+    base_url: str  # for links that leave the collector
+
+
+@dataclass(frozen=True, slots=True)
+class Access(Services):
+    caller: Caller
+
+    @property
+    def project(self) -> str:
+        return self.caller.project
+
+
+def _needs(scope: Scope) -> Callable[[Request], Awaitable[Access]]:
+    async def access(request: Request) -> Access:
+        services: Services = request.app.state.services
+        caller = await services.gate.admit(scope, request.headers, request.cookies.get(KEY_COOKIE))
+        return Access(services.store, services.gate, services.online, services.base_url, caller)
+
+    return access
+
+
+CanRead = Annotated[Access, Depends(_needs("read"))]
+CanWrite = Annotated[Access, Depends(_needs("write"))]  # labels, cases, runs
+CanAdminister = Annotated[Access, Depends(_needs("admin"))]  # keys, deletion, whatever spends money
+
+TRACE_ID = r"^[0-9a-fA-F]{32}$"
+TraceId = Annotated[str, Path(pattern=TRACE_ID), AfterValidator(str.lower)]

@@ -1,0 +1,1 @@
+"""API keys, deletion, backups, and moving a store to a server."""

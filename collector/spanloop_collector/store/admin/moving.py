@@ -1,0 +1,98 @@
+"""Copying an embedded store to a server. Only rows that the server lacks are sent, so a second run adds nothing."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, BinaryIO, cast
+
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+from urllib3.exceptions import HTTPError
+
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.engine.migrations import TABLES, VIEWS
+from spanloop_collector.store.engine.schema.table import Table
+
+INSERT_BYTES = 16 * 2**20
+
+_FILLED_BY_VIEWS = {view.target for view in VIEWS}
+
+
+@dataclass(slots=True)
+class Moved:
+    table: str
+    rows: int = 0  # in the embedded store
+    copied: int = 0  # by this run
+    on_server: int = 0  # of `rows`, counted afterwards
+
+
+def move(source: Store, target: Store) -> Iterator[Moved]:
+    """Table after table. The source is left as it was, and the server may be in use."""
+    there = target.location.connect()
+    with closing(source.location.connect()) as here:
+        # The server's views fill their own tables, which leaves there only what a broken insert missed.
+        for table in sorted(TABLES, key=lambda table: table.name in _FILLED_BY_VIEWS):
+            moved = Moved(table.name)
+            columns = [row["name"] for row in source.query(f"DESCRIBE TABLE {table.name}")]
+            partitions = source.query(f"SELECT DISTINCT {_partition(table)} AS value FROM {table.name}")
+            try:
+                for partition in partitions:
+                    _Partition(here, there, table, columns, partition["value"]).move(moved)
+            except (ClickHouseError, HTTPError, OSError) as error:
+                cause = error.__cause__ or error
+                cause = getattr(cause, "reason", None) or cause  # urllib3's own text repeats the whole URL
+                raise StoreError(f"moving {table.name} stopped; run the command again to go on: {cause}") from error
+            if moved.on_server != moved.rows:
+                raise StoreError(f"the server has only {moved.on_server} of the {moved.rows} rows of {table.name}")
+            yield moved
+
+
+def _partition(table: Table) -> str:
+    return f"toString({table.partition_by or 0})"
+
+
+class _Partition:
+    """A row is known by a hash of its bytes. The server's hashes are held in the embedded engine's memory."""
+
+    def __init__(self, here: Client, there: Client, table: Table, columns: list[str], value: str) -> None:
+        self._here, self._there, self._table, self._columns = here, there, table.name, columns
+        self._rows = f"FROM {table.name} WHERE {_partition(table)} = {{value:String}}"
+        self._parameters: dict[str, Any] = {"value": value}
+        listed = ", ".join(f"`{column}`" for column in columns)
+        self._bytes = f"formatRow('RowBinary', {listed})"
+        # A view's rows hold arrays in the order of insertion, so only their keys repeat exactly.
+        identity = table.order_by if table.name in _FILLED_BY_VIEWS else listed
+        self._hash = f"sipHash128(formatRow('RowBinary', {identity}))"
+
+    def move(self, moved: Moved) -> None:
+        rows, held = self._compare()
+        if held < rows:
+            moved.copied += self._copy_missing()
+            rows, held = self._compare()
+        moved.rows += rows
+        moved.on_server += held
+
+    def _compare(self) -> tuple[int, int]:
+        self._here.command("CREATE OR REPLACE TEMPORARY TABLE held (hash FixedString(16))")
+        with self._there.raw_stream(f"SELECT {self._hash} {self._rows}", self._parameters, fmt="RowBinary") as hashes:
+            self._here.raw_insert("held", None, cast(BinaryIO, hashes), fmt="RowBinary")
+        rows, held = self._here.query(
+            f"SELECT count(), countIf({self._hash} IN (SELECT hash FROM held)) {self._rows}", self._parameters
+        ).result_rows[0]
+        return rows, held
+
+    def _copy_missing(self) -> int:
+        # Binary, since a float need not come back from text as it was; in hex, so that a line is a row.
+        missing = f"SELECT hex({self._bytes}) {self._rows} AND {self._hash} NOT IN (SELECT hash FROM held)"
+        stream = self._here.raw_stream(f"{missing} SETTINGS max_threads = 1", self._parameters, fmt="TabSeparated")
+        copied = 0
+        with io.BufferedReader(cast(io.RawIOBase, stream), 2**20) as lines:
+            while batch := lines.readlines(2 * INSERT_BYTES):
+                body = bytes.fromhex(b"".join(batch).decode())
+                self._there.raw_insert(self._table, self._columns, body, fmt="RowBinary")
+                copied += len(batch)
+        return copied

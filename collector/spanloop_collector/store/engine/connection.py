@@ -1,0 +1,77 @@
+"""One handle on ClickHouse, embedded or on a server. Rows go in and come out as JSON objects."""
+
+from __future__ import annotations
+
+import queue
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.location import Location
+
+Row = dict[str, Any]
+
+_PARAMETER = re.compile(r"\{(\w+):")
+
+
+class Store:
+    """Safe to share between threads. Every call blocks, so keep it off the event loop."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        # A client runs one statement at a time, so each concurrent caller borrows its own.
+        self._idle: queue.LifoQueue[Client] = queue.LifoQueue()
+        self._idle.put(location.connect())
+
+    def query(self, sql: str, /, **parameters: Any) -> list[Row]:
+        """Values are bound by the engine: write `{name:String}` in the SQL and pass `name=`."""
+        with self._client() as client:
+            body = client.raw_query(sql, _used(sql, parameters), fmt="JSONEachRow")
+        return [orjson.loads(line) for line in body.split(b"\n") if line]
+
+    def command(self, sql: str, /, **parameters: Any) -> None:
+        with self._client() as client:
+            client.raw_query(sql, _used(sql, parameters))
+
+    def insert(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Returns once the rows are on disk. An object or array given to a String column is stored as JSON text."""
+        if rows:
+            self.insert_encoded(table, b"\n".join(map(orjson.dumps, rows)))
+
+    def insert_encoded(self, table: str, body: bytes, columns: Sequence[str] | None = None) -> None:
+        """Lines of JSON: objects, or arrays in the order of `columns`."""
+        with self._client() as client:
+            client.raw_insert(table, columns, body, fmt="JSONCompactEachRow" if columns else "JSONEachRow")
+
+    def delete(self, table: str, where: str, /, **parameters: Any) -> None:
+        """Rewrites the parts that hold such rows, so that the data leaves the disk and not just the results."""
+        self.command(f"ALTER TABLE {self.location.physical(table)} DELETE WHERE {where}", **parameters)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+        self.location.release()
+
+    @contextmanager
+    def _client(self) -> Iterator[Client]:
+        try:
+            client = self._idle.get_nowait()
+        except queue.Empty:
+            client = self.location.connect()
+        try:
+            yield client
+        except (ClickHouseError, OSError) as error:
+            raise StoreError(str(error)) from error
+        finally:
+            self._idle.put(client)
+
+
+def _used(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any] | None:
+    # On a server they travel with each request, so the unused stay behind.
+    return {name: parameters[name] for name in _PARAMETER.findall(sql) if name in parameters} or None

@@ -1,0 +1,96 @@
+"""Where the store lives: a directory that this process owns, or a ClickHouse server."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import clickhouse_connect
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.engine.schema.table import Table, View
+
+SETTINGS: dict[str, Any] = {
+    "async_insert": 0,  # requests are batched here, and must be on disk before they are answered
+    "mutations_sync": 2,
+    "max_bytes_before_external_group_by": 512 * 2**20,  # figures over millions of traces spill to disk
+    "input_format_json_read_objects_as_strings": 1,
+    "input_format_json_read_arrays_as_strings": 1,
+    "input_format_parallel_parsing": 0,  # it refuses very long rows, and costs more than it gives on a batch
+    "input_format_skip_unknown_fields": 0,
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_named_tuples_as_objects": 1,
+    "output_format_json_escape_forward_slashes": 0,
+}
+
+
+class Location(Protocol):
+    def connect(self) -> Client: ...
+
+    def physical(self, table: str) -> str:
+        """How DDL and mutations name the table that holds the rows."""
+
+    def create(self, step: Table | View) -> list[str]:
+        """The statements that make it here."""
+
+    def release(self) -> None: ...
+
+
+class InUse(StoreError):
+    """Another process holds the lock."""
+
+
+class Embedded:
+    """chdb in this process. It takes one directory for each process, so tests keep apart by `database`."""
+
+    def __init__(self, directory: Path, database: str) -> None:
+        self.directory = directory
+        self.database = database
+        self._lock = take_lock(directory / f"{database}.lock")
+        self._created = False
+
+    def connect(self) -> Client:
+        try:
+            client = clickhouse_connect.get_client(
+                interface="chdb", path=str(self.directory / "clickhouse"), settings=SETTINGS
+            )
+            if not self._created:
+                client.command(f"CREATE DATABASE IF NOT EXISTS {self.database}")
+                self._created = True
+        except ClickHouseError as error:
+            raise StoreError(f"cannot open the store in {self.directory}: {error}") from error
+        client.database = self.database
+        return client
+
+    def physical(self, table: str) -> str:
+        return table
+
+    def create(self, step: Table | View) -> list[str]:
+        return [step.create()]
+
+    def release(self) -> None:
+        self._lock.close()
+
+
+def take_lock(path: Path) -> IO[bytes]:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise StoreError(f"cannot use {path.parent} as a data directory: {error.strerror}") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        owner = os.read(descriptor, 20).decode()
+        os.close(descriptor)
+        raise InUse(
+            f"the data directory {path.parent} is in use by another spanloop process (pid {owner}). "
+            "Stop it, reach it with --endpoint, or choose another directory with --data"
+        ) from None
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, str(os.getpid()).encode())
+    return os.fdopen(descriptor, "rb")

@@ -1,0 +1,1 @@
+"""People's labels, review queues, root causes and calibrations."""

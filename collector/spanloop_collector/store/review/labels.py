@@ -1,0 +1,102 @@
+"""People's labels. Each author's latest word on a target and a rule is the one that counts."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.traces.spans import IDS_PER_QUERY
+from spanloop_evals._calibration import Label, LabelKey
+
+Position = tuple[int, str]  # a label's time and trace id
+
+_KEY = "trace_id, rule, span_id, session_id, author"
+_EMPTY_IS_NULL = ("span_id", "session_id", "author", "note")
+
+
+class StoredLabel(Label):
+    at_ns: int
+
+
+def put_labels(store: Store, project: str, labels: Sequence[Label]) -> None:
+    """All in one insert. Where two have the same key, the later in the list wins."""
+    now = time.time_ns()
+    store.insert("labels", [_row(project, label, now + n, removed=False) for n, label in enumerate(labels)])
+
+
+def remove_label(store: Store, project: str, key: LabelKey) -> None:
+    store.insert("labels", [_row(project, key, time.time_ns(), removed=True)])
+
+
+def list_labels(
+    store: Store,
+    project: str,
+    limit: int,
+    after: Position | None = None,
+    *,
+    rule: str | None = None,
+    trace_id: str | None = None,
+    author: str | None = None,
+) -> list[StoredLabel]:
+    """Current labels, newest first."""
+    given = {"rule": rule, "trace_id": trace_id, "author": author}
+    where = "".join(f" AND {name} = {{{name}:String}}" for name, value in given.items() if value is not None)
+    before_ns, before_id = after or (2**63, "")
+    rows = store.query(
+        f"{current_labels(where)} AND (at_ns, toString(trace_id)) < ({{before_ns:UInt64}}, {{before_id:String}})"
+        " ORDER BY at_ns DESC, trace_id DESC LIMIT {limit:UInt32}",
+        project=project,
+        before_ns=before_ns,
+        before_id=before_id,
+        limit=limit,
+        **given,
+    )
+    return [_label(row) for row in rows]
+
+
+def labels_of(store: Store, project: str, trace_ids: Sequence[str]) -> dict[str, list[StoredLabel]]:
+    """The current labels of those traces that have any, oldest first."""
+    found: dict[str, list[StoredLabel]] = {}
+    for ids in _batches(trace_ids):
+        sql = current_labels(" AND trace_id IN {ids:Array(String)}") + " ORDER BY at_ns"
+        for row in store.query(sql, project=project, ids=ids):
+            found.setdefault(row["trace_id"], []).append(_label(row))
+    return found
+
+
+def count_labels(store: Store, project: str) -> list[Row]:
+    """For each rule: its `labels`, how many `passed` and `failed`, and how many were chosen at `random`."""
+    return store.query(
+        "SELECT rule, count() AS labels, countIf(verdict = 1) AS passed, countIf(verdict = 0) AS failed,"
+        " countIf(selected_by = 'random') AS random"
+        f" FROM (SELECT rule, selected_by, passed AS verdict FROM ({current_labels('')})) GROUP BY rule ORDER BY rule",
+        project=project,
+    )
+
+
+def unknown_traces(store: Store, project: str, trace_ids: Sequence[str]) -> list[str]:
+    sql = "SELECT DISTINCT trace_id FROM spans WHERE project = {project:String} AND trace_id IN {ids:Array(String)}"
+    known = {row["trace_id"] for ids in _batches(trace_ids) for row in store.query(sql, project=project, ids=ids)}
+    return sorted(set(trace_ids) - known)
+
+
+def _batches(trace_ids: Sequence[str]) -> list[list[str]]:
+    ids = sorted(set(trace_ids))
+    return [ids[first : first + IDS_PER_QUERY] for first in range(0, len(ids), IDS_PER_QUERY)]
+
+
+def current_labels(where: str) -> str:
+    return (
+        f"SELECT * EXCEPT (project, removed) FROM (SELECT * FROM labels WHERE project = {{project:String}}{where}"
+        f" ORDER BY at_ns DESC LIMIT 1 BY {_KEY}) WHERE NOT removed"
+    )
+
+
+def _row(project: str, label: LabelKey, at_ns: int, removed: bool) -> dict[str, Any]:
+    return {**label.model_dump(exclude_none=True), "project": project, "at_ns": at_ns, "removed": removed}
+
+
+def _label(row: Row) -> StoredLabel:
+    return StoredLabel.model_validate(row | {name: row[name] or None for name in _EMPTY_IS_NULL})

@@ -1,0 +1,1 @@
+"""Online rules: their versions, their due work, their figures and their alerts."""

@@ -1,0 +1,114 @@
+"""Which traces or sessions a rule should look at, from what was received in a stretch of time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.rules.targets import draw_of, hash_of
+from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, OF_RULE, Reach, RuleVersion, Shard
+
+_PROJECT = "project = {project:String}"
+_WINDOW = f"{_PROJECT} AND received_ns >= {{low_ns:UInt64}} AND received_ns <= {{horizon_ns:UInt64}}"
+_DISLIKED = f"SELECT trace_id, received_ns FROM feedback WHERE {_WINDOW} AND NOT passed"
+
+
+class Candidate(NamedTuple):
+    last_ns: int
+    subject: str
+    listed_ns: int  # no span of the trace is listed earlier; 0 where that is not known
+
+
+class Pulse(NamedTuple):
+    """When the store last heard of spans or feedback, and of a backfill."""
+
+    traffic_ns: int = 0
+    backfill_ns: int = 0
+
+
+def pulse(store: Store, known: Pulse) -> Pulse:
+    (row,) = store.query(
+        """
+        SELECT max(traffic) AS traffic_ns, max(backfill) AS backfill_ns FROM (
+            SELECT received_ns AS traffic, 0 AS backfill FROM arrivals WHERE received_ns > {after:UInt64}
+            UNION ALL SELECT received_ns, 0 FROM feedback WHERE received_ns > {after:UInt64}
+            UNION ALL SELECT 0, at_ns FROM backfills)""",
+        after=known.traffic_ns,
+    )
+    return Pulse(max(row["traffic_ns"], known.traffic_ns), row["backfill_ns"])
+
+
+def candidates(
+    store: Store,
+    rule: RuleVersion,
+    reach: Reach,
+    shard: Shard,
+    after: tuple[int, str],
+    high_ns: int,
+    quiet_ns: int,
+    limit: int,
+    only: str | None = None,
+) -> list[Candidate]:
+    """Subjects last heard of after a position and by `high_ns`, oldest first.
+
+    One that is heard of again within `quiet_ns` is left for that later arrival to bring up. So the scan never waits
+    for a trace to settle, and never reads an endless one. `only` narrows them to the "rootless" or to "errors".
+    """
+    heard, wanted = _sessions(reach) if rule.level == "session" else _traces(reach)
+    if only == "rootless":
+        wanted += " AND NOT rooted"
+    elif only == "errors":
+        wanted = f"subject IN (SELECT subject FROM scores WHERE {OF_RULE} AND outcome = 'error')"
+    rows = store.query(
+        f"""
+        SELECT last_ns, subject, if(rooted, greatest(first_listed, {HOUR_NS}) - {HOUR_NS}, 0) AS listed_ns
+        FROM ({heard})
+        WHERE (last_ns, subject) > ({{low_ns:UInt64}}, {{low_id:String}}) AND last_ns <= {{high_ns:UInt64}}
+            AND {hash_of("subject")} % {{shards:UInt32}} = {{shard:UInt32}} AND {wanted}
+        ORDER BY last_ns, subject LIMIT {{limit:UInt32}}""",
+        **rule.key,
+        low_ns=after[0],
+        low_id=after[1],
+        high_ns=high_ns,
+        horizon_ns=high_ns + quiet_ns,
+        limit=limit,
+        rate=reach.rate,
+        shard=shard.number,
+        shards=shard.of,
+    )
+    return [Candidate(**row) for row in rows]
+
+
+def _traces(reach: Reach) -> tuple[str, str]:
+    """A trace's spans start after its root does, give or take an hour between clocks."""
+    rows = f"SELECT trace_id, received_ns, has_root, listed_ns FROM arrivals WHERE {_WINDOW} AND origin = ''"
+    wanted = [f"{draw_of('subject')} < {{rate:Float64}}"]
+    if reach.errors:
+        # The failure may have come long before the root: recent ones are looked up, and other traces all taken.
+        lately = f"received_ns >= {{low_ns:UInt64}} - {HOUR_NS} AND received_ns <= {{horizon_ns:UInt64}}"
+        failed = f"SELECT trace_id FROM arrivals WHERE {_PROJECT} AND {lately} AND notEmpty(failed_ids)"
+        wanted += [f"trace_id IN ({failed})", "NOT rooted", f"first_listed + {HOUR_NS} < last_ns"]
+    if reach.thumbs_down:
+        rows += f" UNION ALL SELECT trace_id, received_ns, false, received_ns FROM ({_DISLIKED})"
+        wanted.append(f"trace_id IN (SELECT trace_id FROM feedback WHERE {_PROJECT} AND NOT passed)")
+    heard = f"""
+        SELECT trace_id, toString(trace_id) AS subject, max(received_ns) AS last_ns, max(has_root) AS rooted,
+            min(listed_ns) AS first_listed
+        FROM ({rows}) GROUP BY trace_id"""
+    return heard, f"({' OR '.join(wanted)})"
+
+
+def _sessions(reach: Reach) -> tuple[str, str]:
+    """Not every span names its session, so each trace's is looked up among its other arrivals."""
+    rows = f"SELECT trace_id, received_ns FROM arrivals WHERE {_WINDOW} AND origin = ''"
+    if reach.thumbs_down:
+        rows += f" UNION ALL {_DISLIKED}"
+    named = f"""
+        SELECT trace_id, min(session).value AS subject FROM arrivals
+        WHERE {_PROJECT} AND received_ns >= {{low_ns:UInt64}} - {7 * DAY_NS} AND session.value != ''
+            AND trace_id IN (SELECT trace_id FROM ({rows}))
+        GROUP BY trace_id"""
+    heard = f"""
+        SELECT subject, max(received_ns) AS last_ns, 0 AS rooted, 0 AS first_listed
+        FROM ({rows}) w JOIN ({named}) n USING trace_id GROUP BY subject"""
+    return heard, "1" if reach.errors or reach.thumbs_down else f"{draw_of('subject')} < {{rate:Float64}}"

@@ -1,0 +1,197 @@
+"""Where each span, trace or session stands with a rule. Due work, the funnel and `explain` all read this one query."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
+from spanloop_collector.store.traces.filters import END_OF_TIME_NS, FEEDBACK
+from spanloop_collector.store.traces.scores import batches, current
+from spanloop_collector.store.traces.summary import among
+
+OUTCOMES = ("pass", "fail", "skipped", "error")
+CONDITIONS = ("service", "version", "name", "tag", "kind")
+
+THUMBS_DOWN = f"SELECT trace_id FROM ({FEEDBACK}) WHERE NOT up"
+
+_IDS = "{ids:Array(String)}"
+_RECEIVED = "project = {project:String} AND received_ns >= {since_ns:UInt64} AND received_ns < {until_ns:UInt64}"
+_FIRST_RECEIVED = "first_ns >= {since_ns:UInt64} AND first_ns < {until_ns:UInt64}"
+
+_WORK = (
+    "subject, span_id, trace_id, session_id, revision, first_ns, settles_ns, draw, selected_by, probability,"
+    " outcome, scored_trace_id"
+)
+# A score that a backfill leaves alone is a verdict of this version on this revision, or came after it was asked for.
+_BACKFILL_DUE = f"""
+    {_FIRST_RECEIVED} AND origin = '' AND settles_ns <= {{created_ns:UInt64}} AND scored_ns < {{created_ns:UInt64}}
+    AND if({{errors_only:Bool}}, outcome = 'error', empty(unmet) AND draw < {{sample:Float64}} AND (
+        outcome IN ('', 'error') OR over_budget OR scored_version != {{version:String}}
+        OR scored_revision < revision))"""
+
+
+def hash_of(key: str) -> str:
+    """The first eight bytes of the SHA-256, big-endian. Its high bits sample and its low bits shard."""
+    return f"reinterpretAsUInt64(reverse(substring(SHA256({key}), 1, 8)))"
+
+
+def draw_of(key: str) -> str:
+    """From 0 up to 1. What draws less than a rate is sampled at that rate."""
+    return f"bitShiftRight({hash_of(key)}, 11) / {2**53}"
+
+
+def due(
+    store: Store, rule: RuleVersion, subjects: Sequence[str], now_ns: int, listed_ns: int = 0, feedback: bool = True
+) -> list[Row]:
+    """The targets among these traces or sessions that wait for nothing but a score.
+
+    A caller that knows that none is listed before `listed_ns`, or that feedback does not matter, spares the search.
+    """
+    sql = f"""
+        SELECT {_WORK} FROM ({_of_subjects(rule, feedback=feedback)})
+        WHERE state = 'waiting' AND settles_ns <= {{now_ns:UInt64}} ORDER BY settles_ns, subject, span_id"""
+    parameters = _parameters(rule, now_ns=now_ns, listed_ns=listed_ns)
+    return [row for ids in batches(subjects) for row in store.query(sql, **parameters, ids=ids)]
+
+
+def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subjects: Sequence[str]) -> list[Row]:
+    sql = f"""
+        SELECT {_WORK}, scored_by, scored_probability FROM ({_of_subjects(rule, as_now=True)})
+        WHERE {_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"""
+    parameters = _parameters(rule, **asdict(backfill))
+    rows = [row for ids in batches(subjects) for row in store.query(sql, **parameters, ids=ids)]
+    for row in rows:
+        as_before = row.pop("scored_by"), row.pop("scored_probability")
+        row["selected_by"], row["probability"] = as_before if backfill.errors_only else ("hash", backfill.sample)
+    return rows
+
+
+def count_backfill(store: Store, rule: RuleVersion, backfill: Backfill) -> int:
+    sql = f"SELECT count() AS due FROM ({_of_range(rule, as_now=True)}) WHERE {_BACKFILL_DUE}"
+    return int(store.query(sql, **_parameters(rule, **asdict(backfill)))[0]["due"])
+
+
+def standing(store: Store, rule: RuleVersion, subject: str) -> list[Row]:
+    """Every target of one trace or session, matched or not."""
+    return store.query(f"SELECT * FROM ({_of_subjects(rule)}) ORDER BY span_id", **_parameters(rule), ids=[subject])
+
+
+def funnel(store: Store, rule: RuleVersion, since_ns: int, until_ns: int = END_OF_TIME_NS) -> Row:
+    """Counts by state of what was first received in a range, and the three that have been due longest."""
+    counts = ", ".join(f"countIf(state = '{state}') AS {state}" for state in ("unsampled", "waiting", *OUTCOMES))
+    return store.query(
+        f"""
+        SELECT {counts}, groupArraySortedIf(3)((settles_ns, toString(trace_id)), state = 'waiting') AS oldest
+        FROM ({_of_range(rule)}) WHERE {_FIRST_RECEIVED}""",
+        **_parameters(rule, since_ns=max(since_ns, 0), until_ns=until_ns),
+    )[0]
+
+
+def session_traces(store: Store, project: str, session_ids: Sequence[str]) -> dict[str, list[Row]]:
+    """The production traces of each session, in order of start: `trace_id` and `revision`."""
+    sql = f"""
+        SELECT session_id, trace_id, revision FROM ({_traces(_in_sessions(_IDS), feedback=False, top=False)})
+        WHERE origin = '' AND session_id IN {_IDS} ORDER BY first_start, trace_id"""
+    found: dict[str, list[Row]] = {}
+    for ids in batches(session_ids):
+        for row in store.query(sql, project=project, ids=ids):
+            found.setdefault(row["session_id"], []).append(row)
+    return found
+
+
+def _parameters(rule: RuleVersion, /, **more: Any) -> dict[str, Any]:
+    waits = {"quiet_ns": rule.quiet_ns, "rootless_quiet_ns": rule.rootless_quiet_ns}
+    return {**rule.key, **waits, "level": rule.level, "listed_ns": 0, **more}
+
+
+def _of_subjects(rule: RuleVersion, as_now: bool = False, feedback: bool = True) -> str:
+    named = f"trace_id IN {_IDS}"
+    arrivals = _in_sessions(_IDS) if rule.level == "session" else f"listed_ns >= {{listed_ns:UInt64}} AND {named}"
+    targets = _targets(rule, _traces(arrivals, feedback, rule.level != "span"), named, f"subject IN {_IDS}", as_now)
+    return f"SELECT * FROM ({targets}) WHERE subject IN {_IDS}" if rule.level == "session" else targets
+
+
+def _of_range(rule: RuleVersion, as_now: bool = False) -> str:
+    if rule.level == "session":
+        arrivals = _in_sessions(f"(SELECT session.value FROM arrivals WHERE {_RECEIVED} AND session.value != '')")
+    else:
+        arrivals = f"trace_id IN (SELECT trace_id FROM arrivals WHERE {_RECEIVED})"
+    traces = _traces(arrivals, feedback=True, top=rule.level != "span")
+    return _targets(rule, traces, "received_ns >= {since_ns:UInt64}", "scored_ns >= {since_ns:UInt64}", as_now)
+
+
+def _in_sessions(ids: str) -> str:
+    return f"trace_id IN (SELECT trace_id FROM arrivals WHERE project = {{project:String}} AND session.value IN {ids})"
+
+
+def _traces(arrivals: str, feedback: bool, top: bool) -> str:
+    """A revision is the number of distinct spans, so a late span raises it and a resend does not."""
+    grouped = f"""
+        SELECT trace_id, min(received_ns) AS first_ns, max(received_ns) AS last_ns, min(start_ns) AS first_start,
+            max(has_root) AS rooted, uniqExactArray(span_ids) AS revision, max(notEmpty(failed_ids)) AS failed,
+            {f"trace_id IN ({THUMBS_DOWN})" if feedback else "0"} AS disliked,
+            max(arrivals.origin) AS origin, min(session).value AS session_id, groupArrayArray(arrivals.tags) AS tags
+            {", groupArrayArray(tops) AS candidates, groupArrayArray(span_ids) AS ids" if top else ""}
+        FROM arrivals WHERE project = {{project:String}} AND {arrivals} GROUP BY trace_id"""
+    if not top:  # planning the search for the top span takes longer than most of these queries run
+        return f"SELECT *, [''] AS services, [''] AS versions, [''] AS names FROM ({grouped})"
+    first = f"""arraySort((t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id),
+        candidates, {among("candidates.parent", "ids")})[1]"""
+    return f"""
+        SELECT * EXCEPT top, [top.service] AS services, [top.version] AS versions, [top.name, top.agent_name] AS names
+        FROM (SELECT * EXCEPT (candidates, ids), {first} AS top FROM ({grouped}))"""
+
+
+def _units(rule: RuleVersion, traces: str, spans: str) -> str:
+    """A row for each span, trace or session, in one shape."""
+    if rule.level == "session":
+        sets = ", ".join(f"groupUniqArrayArray(t.{c}s) AS {c}s" for c in CONDITIONS if c != "kind")
+        return f"""
+            SELECT session_id AS subject, '' AS span_id, argMax(t.trace_id, (first_start, t.trace_id)) AS trace_id,
+                session_id, min(t.first_ns) AS first_ns, max(t.last_ns) AS last_ns, 1 AS rooted,
+                sum(t.revision) AS revision, max(t.failed) AS failed, max(t.disliked) AS disliked, '' AS origin,
+                {sets}, [''] AS kinds
+            FROM ({traces}) t WHERE t.origin = '' AND session_id != '' GROUP BY session_id"""
+    shared = "trace_id, session_id, first_ns, last_ns, rooted, revision, failed, disliked, origin, tags"
+    if rule.level == "trace":
+        return f"""
+            SELECT toString(trace_id) AS subject, '' AS span_id, {shared}, services, versions, names, [''] AS kinds
+            FROM ({traces})"""
+    return f"""
+        SELECT toString(trace_id) AS subject, toString(s.span_id) AS span_id, {shared}, [service] AS services,
+            [version] AS versions, [title, tool_name, agent_name] AS names, [kind] AS kinds
+        FROM (
+            SELECT trace_id, span_id, service, version, title, tool_name, agent_name, kind FROM spans
+            WHERE project = {{project:String}} AND {spans} ORDER BY received_ns DESC LIMIT 1 BY trace_id, span_id
+        ) s JOIN ({traces}) t USING trace_id"""
+
+
+def _targets(rule: RuleVersion, traces: str, spans: str, scores: str, as_now: bool) -> str:
+    """Each unit under the version in force at its first receipt, or `as_now` under the latest, with its score."""
+    versions = f"""
+        SELECT 1 AS one, {"toUInt64(0)" if as_now else "since_ns"} AS from_ns,
+            active AND level = {{level:String}} AS in_force,
+            sample, rate, on_error, on_thumbs_down, {", ".join(f"where_{c}" for c in CONDITIONS)}
+        FROM rule_versions WHERE {OF_RULE} {"ORDER BY since_ns DESC LIMIT 1" if as_now else ""}"""
+    results = current(
+        f"rule = {{rule:String}} AND {scores}",
+        "subject AS scored_subject, span_id AS scored_span_id, toString(trace_id) AS scored_trace_id, scored_ns,"
+        " revision AS scored_revision, version AS scored_version, selected_by AS scored_by,"
+        " probability AS scored_probability, over_budget, toString(scores.outcome) AS outcome",
+    )
+    unmet = ", ".join(f"if(where_{c} = '' OR has({c}s, where_{c}), '', '{c}')" for c in CONDITIONS)
+    return f"""
+        SELECT *, {draw_of("subject")} AS draw, arrayFilter(key -> key != '', [{unmet}]) AS unmet,
+            last_ns + if(rooted, {{quiet_ns:UInt64}}, {{rootless_quiet_ns:UInt64}}) AS settles_ns,
+            multiIf(draw < rate, 'hash', on_error AND failed, 'error', on_thumbs_down AND disliked, 'feedback', '')
+                AS selected_by,
+            if(draw < rate, rate, 1) AS probability,
+            multiIf(origin != '', 'excluded', NOT in_force, 'inactive', notEmpty(unmet), 'unmatched',
+                selected_by = '', 'unsampled', 'waiting') AS unscored,
+            if(outcome != '' AND (scored_revision >= revision OR unscored != 'waiting'), outcome, unscored) AS state
+        FROM (SELECT *, 1 AS unit_one FROM ({_units(rule, traces, spans)})) u
+        ASOF LEFT JOIN ({versions}) v ON u.unit_one = v.one AND u.first_ns >= v.from_ns
+        LEFT JOIN ({results}) r ON u.subject = r.scored_subject AND u.span_id = r.scored_span_id"""

@@ -1,0 +1,164 @@
+"""What each rule was and when, how far it has come, and the backfills asked of it."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal, NamedTuple
+
+from spanloop_collector.store.engine.connection import Row, Store
+
+Level = Literal["span", "trace", "session"]
+
+SECOND_NS = 10**9
+HOUR_NS = 3600 * SECOND_NS
+DAY_NS = 24 * HOUR_NS
+
+OF_RULE = "project = {project:String} AND rule = {rule:String}"
+
+
+class Shard(NamedTuple):
+    number: int = 0
+    of: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleVersion:
+    """A rule as the store knows it, which is all that a process without the config file needs to report on it."""
+
+    project: str
+    rule: str
+    since_ns: int = 0
+    active: bool = True
+    level: Level
+    evaluator: str
+    version: str
+    guardrail: bool
+    dataset: str
+    sample: float
+    rate: float
+    on_error: bool
+    on_thumbs_down: bool
+    where_service: str
+    where_version: str
+    where_name: str
+    where_tag: str
+    where_kind: str
+    quiet_ns: int
+    rootless_quiet_ns: int
+    daily_budget: int | None
+    daily_budget_usd: float | None
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {"project": self.project, "rule": self.rule}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Backfill:
+    project: str
+    rule: str
+    backfill_id: str
+    created_ns: int
+    since_ns: int
+    until_ns: int
+    sample: float
+    errors_only: bool
+    version: str
+    cancelled: bool = False
+
+
+class Reach(NamedTuple):
+    """The most that a rule has taken lately, since a late span is judged by the version that its trace fell under."""
+
+    rate: float
+    errors: bool = False
+    thumbs_down: bool = False
+
+
+def current_rules(store: Store, project: str | None = None) -> list[RuleVersion]:
+    """The rules in force, of one project or of all."""
+    rows = store.query(
+        f"SELECT * FROM rule_versions {'WHERE project = {project:String}' if project else ''}"
+        " ORDER BY project, rule, since_ns DESC LIMIT 1 BY project, rule",
+        project=project,
+    )
+    return [RuleVersion(**row) for row in rows if row["active"]]
+
+
+def add_versions(store: Store, versions: Sequence[RuleVersion]) -> None:
+    store.insert("rule_versions", [asdict(version) for version in versions])
+
+
+def first_in_force(store: Store, rule: RuleVersion) -> int:
+    return int(store.query(f"SELECT min(since_ns) AS ns FROM rule_versions WHERE {OF_RULE}", **rule.key)[0]["ns"])
+
+
+def reach(store: Store, rule: RuleVersion, since_ns: int) -> Reach:
+    """Over the versions in force at any time from `since_ns` on."""
+    (row,) = store.query(
+        f"""
+        SELECT max(sample) AS rate, max(on_error) AS errors, max(on_thumbs_down) AS thumbs_down FROM rule_versions
+        WHERE {OF_RULE} AND since_ns >= (
+            SELECT max(since_ns) FROM rule_versions WHERE {OF_RULE} AND since_ns <= {{since:UInt64}})""",
+        **rule.key,
+        since=max(since_ns, 0),
+    )
+    return Reach(**row)
+
+
+def progress(store: Store, project: str) -> list[Row]:
+    """The last word of every shard of every shard count, newest first."""
+    return store.query(
+        """
+        SELECT * FROM rule_progress WHERE project = {project:String}
+        ORDER BY at_ns DESC LIMIT 1 BY rule, job, shards, shard""",
+        project=project,
+    )
+
+
+def add_progress(store: Store, rule: RuleVersion, shard: Shard, job: str, **state: object) -> None:
+    place = {**rule.key, "job": job, "shard": shard.number, "shards": shard.of}
+    store.insert("rule_progress", [{**place, "at_ns": time.time_ns(), **state}])
+
+
+def prune_progress(store: Store, before_ns: int) -> None:
+    """Only a shard's last word is ever read."""
+    for row in store.query(
+        """
+        SELECT project, rule, job, shards, shard, max(at_ns) AS last_ns FROM rule_progress
+        WHERE at_ns < {before:UInt64} GROUP BY ALL HAVING count() > 1000""",
+        before=before_ns,
+    ):
+        place = "job = {job:String} AND shards = {shards:UInt32} AND shard = {shard:UInt32}"
+        store.delete("rule_progress", f"{OF_RULE} AND {place} AND at_ns < {{last_ns:UInt64}}", **row)
+
+
+def watermark(rows: Iterable[Row], rule: str, job: str = "", shard: Shard | None = None) -> int:
+    """The receipt time up to which a shard's work, or everyone's, is known to be done; 0 where nothing is known.
+
+    The marks of another shard count hold only as far as the slowest of all its shards came.
+    """
+    layouts: dict[int, dict[int, int]] = defaultdict(dict)
+    for row in rows:
+        if (row["rule"], row["job"]) == (rule, job):
+            layouts[row["shards"]][row["shard"]] = row["watermark_ns"]
+    known = [min(marks.values()) for count, marks in layouts.items() if len(marks) == count]
+    return max([*known, layouts[shard.of].get(shard.number, 0) if shard else 0])
+
+
+def backfills(store: Store, rule: RuleVersion) -> list[Backfill]:
+    """Oldest first."""
+    rows = store.query(
+        f"""
+        SELECT * EXCEPT at_ns FROM backfills WHERE {OF_RULE}
+        ORDER BY created_ns, at_ns DESC LIMIT 1 BY backfill_id""",
+        **rule.key,
+    )
+    return [Backfill(**row) for row in rows]
+
+
+def put_backfill(store: Store, backfill: Backfill) -> None:
+    store.insert("backfills", [{**asdict(backfill), "at_ns": time.time_ns()}])

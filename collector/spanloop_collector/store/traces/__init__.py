@@ -1,0 +1,1 @@
+"""Spans, the scores and feedback on them, and queries over many traces."""

@@ -1,0 +1,128 @@
+"""Rules' results. A target has one current score, however often it was scored."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field
+
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion
+
+Position = tuple[int, str]  # when a score was made, and its id
+
+_FIELDS = (
+    "rule, subject, span_id, revision, scored_ns, received_ns, settled_ns, level, trace_id, session_id, evaluator,"
+    " version, guardrail, selected_by, probability, outcome, value, reason, category, cost_usd"
+)
+_SCORE_ID = "lower(hex(sipHash128(rule, subject, span_id, version, revision)))"
+_MAX_BOUND_CHARS = 64_000  # a server takes 128 KB for one value
+
+
+class ScoreFilter(BaseModel):
+    """Every field that is given must hold."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    rule: str | None = None
+    trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
+    session_id: str | None = None
+    outcome: Literal["pass", "fail", "skipped", "error"] | None = None
+    evaluator: str | None = None
+    version: str | None = None
+    category: str | None = None
+    selected_by: Literal["hash", "error", "feedback"] | None = None
+
+
+def current(condition: str = "1", columns: str = _FIELDS) -> str:
+    """A query for the current scores of `{project}`. The condition must take all of a target's rows or none."""
+    return f"""
+        SELECT {columns} FROM scores WHERE project = {{project:String}} AND {condition}
+        ORDER BY revision DESC, scored_ns DESC LIMIT 1 BY rule, subject, span_id"""
+
+
+def scored_traces(by_rule: bool, by_outcome: bool) -> str:
+    """A query for the ids of the traces with a current score of `{rule}`, or with the `{outcome}`, or both."""
+    scores = current("rule = {rule:String}" if by_rule else "1", "trace_id, outcome")
+    return f"SELECT trace_id FROM ({scores})" + (" WHERE outcome = {outcome:String}" if by_outcome else "")
+
+
+def add_scores(store: Store, rows: Sequence[Row]) -> None:
+    store.insert("scores", rows)
+
+
+def scores_of_traces(
+    store: Store, project: str, trace_ids: Sequence[str], details: bool = False
+) -> dict[str, list[Row]]:
+    """Current scores by trace id. A session's score is with its last trace."""
+    among = "trace_id IN {ids:Array(String)}"
+    scores = current(_same_subject(among), f"{_FIELDS}, details" if details else _FIELDS)
+    found = defaultdict(list)
+    for ids in batches(trace_ids):
+        sql = f"SELECT *, {_SCORE_ID} AS score_id FROM ({scores}) WHERE {among} ORDER BY rule, span_id"
+        for row in store.query(sql, project=project, ids=ids):
+            found[row["trace_id"]].append(_score(row))
+    return dict(found)
+
+
+def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[Row]:
+    sql = current(f"{OF_RULE} AND subject IN {{ids:Array(String)}}")
+    return [row for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
+
+
+def list_scores(
+    store: Store, project: str, where: ScoreFilter, limit: int, after: Position | None = None, details: bool = False
+) -> list[Row]:
+    """Current scores, the latest first."""
+    given = where.model_dump(include=set(ScoreFilter.model_fields), exclude_none=True)
+    exact = {key: f"{key} = {{{key}:String}}" for key in given}
+    narrow = [_same_subject(exact[key]) for key in ("trace_id", "session_id") if key in exact]
+    scores = current(" AND ".join([exact.get("rule", "1"), *narrow]))
+    past = "(scored_ns, score_id) < ({before_ns:UInt64}, {before_id:String})"
+    before_ns, before_id = after or (2**63, "")
+    rows = store.query(
+        f"""
+        SELECT *, {_SCORE_ID} AS score_id FROM ({scores}) WHERE {" AND ".join([past, *exact.values()])}
+        ORDER BY scored_ns DESC, score_id DESC LIMIT {{limit:UInt32}}""",
+        **given,
+        project=project,
+        before_ns=before_ns,
+        before_id=before_id,
+        limit=limit,
+    )
+    if not details:
+        return [_score(row) for row in rows]
+    # A judge's prompts are long, so they are read for one page and never sorted.
+    whole = scores_of_traces(store, project, list({row["trace_id"] for row in rows}), details=True)
+    kept = {score["score_id"]: score["details"] for scores in whole.values() for score in scores}
+    return [{**_score(row), "details": kept.get(row["score_id"])} for row in rows]
+
+
+def batches(ids: Sequence[str]) -> Iterator[list[str]]:
+    """Lists short enough to bind. Session ids are of any length."""
+    batch: list[str] = []
+    size = 0
+    for each in ids:
+        weight = max(32, len(each.encode()))
+        if batch and size + weight > _MAX_BOUND_CHARS:
+            yield batch
+            batch, size = [], 0
+        batch.append(each)
+        size += weight
+    if batch:
+        yield batch
+
+
+def _same_subject(condition: str) -> str:
+    return f"(rule, subject) IN (SELECT rule, subject FROM scores WHERE project = {{project:String}} AND {condition})"
+
+
+def _score(row: Row) -> Row:
+    del row["subject"]
+    row["span_id"], row["session_id"] = row["span_id"] or None, row["session_id"] or None
+    if "details" in row:
+        row["details"] = orjson.loads(row["details"])
+    return row

@@ -1,0 +1,42 @@
+"""Cases: their format, their files, and how a production trace becomes one."""
+
+from spanloop_evals._cases.files import cases_of, dump_cases, header_names, read_cases
+from spanloop_evals._cases.from_trace import case_from_trace, case_id
+from spanloop_evals._cases.model import (
+    FORMAT,
+    Case,
+    CaseDiff,
+    Failure,
+    RecordedCall,
+    Source,
+    case_line,
+    dataset_version,
+    diff_cases,
+    distinct_cases,
+    filter_cases,
+    parse_case,
+)
+from spanloop_evals._cases.version_sum import line_digest, version_of
+
+__all__ = [
+    "FORMAT",
+    "Case",
+    "CaseDiff",
+    "Failure",
+    "RecordedCall",
+    "Source",
+    "case_from_trace",
+    "case_id",
+    "case_line",
+    "cases_of",
+    "dataset_version",
+    "diff_cases",
+    "distinct_cases",
+    "dump_cases",
+    "filter_cases",
+    "header_names",
+    "line_digest",
+    "parse_case",
+    "read_cases",
+    "version_of",
+]

@@ -1,0 +1,96 @@
+"""A production trace as a case that can run again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from spanloop_evals._cases.model import Case, Context, Failure, RecordedCall, Source
+from spanloop_evals._evaluation import Result
+from spanloop_evals._traces import Span, Trace
+
+
+def case_from_trace(
+    trace: Trace,
+    failures: Iterable[Result | Failure | Mapping[str, Any]] = (),
+    span: Span | None = None,
+    earlier: Sequence[Trace] = (),
+    *,
+    url: str | None = None,
+) -> Case:
+    """`span` is the one that was judged, if any; `earlier` holds the session's traces before this one, in order."""
+    inputs, calls, flaws = [], [], []
+    for turn in [*earlier, trace]:
+        entry, tools = _entry_and_tools(turn)
+        given = entry.input if entry and entry.input is not None else turn.input
+        inputs.append(given)
+        calls += [_recorded(tool) for tool in tools]
+        flaws += ["the input was not captured"] if given is None else _flaws(entry, "input", "the input")
+        for tool in tools:
+            # Arguments are cut and redacted alike in replay, so they still match. A result that was lost is a flaw.
+            what = f"the result of {tool.tool_name or tool.name}"
+            flaws += _flaws(tool, "output", what, marks=("cut",))
+            if tool.input is None and tool.output is None and tool.error is None:
+                flaws.append(f"{what} was not captured")
+    return Case(
+        id=case_id(trace.trace_id),
+        input=inputs[0],
+        turns=inputs[1:],
+        tags=trace.tags,
+        context=Context(user_id=trace.user_id, session_id=trace.session_id, metadata=trace.metadata),
+        replayable=not flaws,
+        recorded_tools=calls,
+        source=Source(
+            trace_id=trace.trace_id,
+            span_id=span.span_id if span else entry.span_id if entry else None,
+            url=url,
+            output=(span or trace).output,
+            error=(span or trace).error,
+            failures=[_failure(failure, span) for failure in failures],
+            unreplayable_reason="; ".join(dict.fromkeys(flaws)) or None,
+        ),
+    )
+
+
+def case_id(trace_id: str) -> str:
+    return f"trace-{trace_id}"
+
+
+def _entry_and_tools(trace: Trace) -> tuple[Span | None, list[Span]]:
+    """The outermost agent span (else the top span), and the tool calls that replay would have to answer."""
+    by_id = {span.span_id: span for span in trace.spans}
+
+    def ancestors(span: Span | None) -> Iterator[Span]:
+        seen = set()
+        while span and (span := by_id.get(span.parent_id or "")) and span.span_id not in seen:
+            seen.add(span.span_id)
+            yield span
+
+    agents = (span for span in trace.spans if span.kind == "agent")
+    outermost = (span for span in agents if all(above.kind != "agent" for above in ancestors(span)))
+    entry = next(outermost, by_id.get(trace.root_span_id or ""))
+    around = {span.span_id for span in ancestors(entry)}
+    tools = [span for span in trace.spans if span.kind == "tool" and span.span_id not in around]
+    # A tool that is answered from the recording never makes its own inner calls.
+    ids = {span.span_id for span in tools}
+    return entry, [span for span in tools if all(above.span_id not in ids for above in ancestors(span))]
+
+
+def _flaws(span: Span | None, side: str, what: str, marks: Sequence[str] = ("cut", "redacted")) -> list[str]:
+    return [f"{what} was {mark}" for mark in marks if span and span.attributes.get(f"spanloop.{side}.{mark}")]
+
+
+def _recorded(tool: Span) -> RecordedCall:
+    name = tool.tool_name or tool.name
+    if tool.error is None:
+        return RecordedCall(name=name, arguments=tool.input, result=tool.output)
+    raised: dict[str, Any] = next((e["attributes"] for e in reversed(tool.events) if e["name"] == "exception"), {})
+    kind = raised.get("exception.type") or tool.attributes.get("error.type")
+    message = str(raised.get("exception.message", tool.error))
+    return RecordedCall(name=name, arguments=tool.input, error=message, error_type=str(kind) if kind else None)
+
+
+def _failure(given: Result | Failure | Mapping[str, Any], span: Span | None) -> Failure:
+    fields = given if isinstance(given, Mapping) else {key: getattr(given, key, None) for key in Failure.model_fields}
+    judged = {"span_kind": span.kind, "span_name": span.tool_name or span.name} if span else {}
+    return Failure.model_validate(judged | {key: fields[key] for key in Failure.model_fields if fields.get(key)})

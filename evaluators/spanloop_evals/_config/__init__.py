@@ -1,0 +1,20 @@
+"""spanloop.toml, as the collector, experiments and pytest all read it."""
+
+from spanloop_evals._config.model import Alerts, Config, Rule, Where, is_http_url
+from spanloop_evals._config.reading import ConfigError, read_config
+from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load
+
+__all__ = [
+    "Alerts",
+    "Config",
+    "ConfigError",
+    "Identity",
+    "Rule",
+    "Source",
+    "Where",
+    "identify",
+    "imported_from",
+    "is_http_url",
+    "load",
+    "read_config",
+]

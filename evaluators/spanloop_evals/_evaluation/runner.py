@@ -1,0 +1,165 @@
+"""The one runner behind live rules, experiments and pytest: any ending becomes one of four outcomes."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import numbers
+import pickle
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Literal
+
+from spanloop._scope import origin
+from spanloop._values import clean_text
+from spanloop_evals._evaluation.definition import Evaluator, Score
+from spanloop_evals._evaluation.threads import call
+from spanloop_evals._traces import Session, Span, Trace
+
+Outcome = Literal["pass", "fail", "skipped", "error"]
+Fault = Literal["transient", "blocked"]
+
+MAX_REASON_CHARS = 10_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Subject:
+    """What an evaluator may ask for by name. None means that this run has no such part."""
+
+    input: Any = None
+    output: Any = None
+    expected: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    span: Span | None = None
+    trace: Trace | None = None
+    session: Session | None = None
+    fixture: Any = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    evaluator: str
+    version: str
+    outcome: Outcome
+    guardrail: bool = False
+    value: float | None = None
+    reason: str | None = None
+    category: str | None = None
+    # A judge's are: prompt, reply, model, input_tokens, output_tokens, cost_usd, truncated.
+    details: dict[str, Any] = field(default_factory=dict)
+    fault: Fault | None = None  # of an error: "transient" may pass on a retry, "blocked" needs a person
+
+
+class EvaluatorError(Exception):
+    """Raised by an evaluator that could not reach a verdict and has evidence to keep."""
+
+    def __init__(self, message: str, *, details: dict[str, Any] | None = None, fault: Fault | None = None) -> None:
+        super().__init__(message)
+        self.details = details or {}
+        self.fault = fault
+
+
+async def evaluate(evaluator: Evaluator, subject: Subject, *, timeout_seconds: float | None = None) -> Result:
+    """Run one evaluator on one subject. Only cancellation and KeyboardInterrupt get out.
+
+    At the timeout an async evaluator is cancelled, and a sync one is left behind in its thread.
+    """
+    names = [name for name in evaluator.parameters if getattr(subject, name) is not None]
+    if missing := sorted(evaluator.required.difference(names)):
+        return _result(evaluator, "skipped", reason=f"there is no {' or '.join(missing)} to evaluate")
+    # A task of its own tells our caller's cancellation from one that the evaluator let out.
+    task = asyncio.ensure_future(_run(evaluator, subject, names))
+    try:
+        finished, _ = await asyncio.wait([task], timeout=timeout_seconds)
+    finally:
+        task.cancel()
+    if not finished:
+        return _result(evaluator, "error", reason=f"the evaluator gave no verdict within {timeout_seconds:g} s")
+    if task.cancelled():
+        return _result(evaluator, "error", reason="the evaluator was cancelled from within")
+    return task.result()
+
+
+async def _run(evaluator: Evaluator, subject: Subject, names: list[str]) -> Result:
+    try:
+        with origin("judge"):  # whatever an evaluator traces is never evaluated in its turn
+            returned = await call(evaluator.function, **_copy_of(subject, names))
+        score = returned if isinstance(returned, Score) else Score(returned)
+        outcome, value = _outcome(score.passed), _value(score.value)
+        return _result(evaluator, outcome, score.reason, score.category, score.details, value=value)
+    except EvaluatorError as error:
+        return _result(evaluator, "error", reason=error, details=error.details, fault=error.fault)
+    except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # also sys.exit() and pytest.fail()
+        return _result(evaluator, "error", reason=f"{type(error).__name__}: {_text(error)}")
+
+
+def _copy_of(subject: Subject, names: list[str]) -> dict[str, Any]:
+    """Each evaluator gets its own data, so that none can change what the next one sees. The fixture is live."""
+    data = {name: getattr(subject, name) for name in names if name != "fixture"}
+    copied: dict[str, Any] = pickle.loads(pickle.dumps(data))  # several times as fast as copy.deepcopy
+    return copied | {"fixture": subject.fixture} if "fixture" in names else copied
+
+
+def _outcome(passed: Any) -> Outcome:
+    if passed is None:
+        return "skipped"
+    if not isinstance(_unboxed(passed), bool):
+        raise EvaluatorError(f"the evaluator gave {passed!r:.80}, where True, False or None belongs")
+    return "pass" if passed else "fail"
+
+
+def _value(value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(number := _unboxed(value), (numbers.Real, Decimal)) or not math.isfinite(number):
+        raise EvaluatorError(f"the evaluator gave the value {value!r:.80}, which is not a finite number")
+    return float(number)
+
+
+def _result(
+    evaluator: Evaluator, outcome: Outcome, reason: Any = None, category: Any = None, details: Any = None, **rest: Any
+) -> Result:
+    """A result that can be stored and sent as strict JSON, whatever the evaluator put in it."""
+    details = _as_json(details or {})
+    return Result(
+        evaluator=evaluator.name,
+        version=evaluator.version,
+        guardrail=evaluator.guardrail,
+        outcome=outcome,
+        reason=None if reason is None else _shortened(_text(reason)),
+        category=None if category is None else _text(category),
+        details=details if isinstance(details, dict) else {"details": details},
+        **rest,
+    )
+
+
+def _as_json(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    value = _unboxed(value)
+    if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
+        return value
+    if id(value) in inside or len(inside) > 50:
+        return "..."
+    if isinstance(value, Mapping):
+        return {_text(key): _as_json(part, (*inside, id(value))) for key, part in value.items()}
+    if isinstance(value, (list, tuple, Set)):
+        return [_as_json(part, (*inside, id(value))) for part in value]
+    return _text(value)
+
+
+def _unboxed(value: Any) -> Any:
+    return value.tolist() if type(value).__module__ == "numpy" and hasattr(value, "tolist") else value
+
+
+def _text(value: Any) -> str:
+    try:
+        return clean_text(str(value.value if isinstance(value, Enum) else value))
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_REASON_CHARS else text[: MAX_REASON_CHARS - 1] + "…"

@@ -1,0 +1,38 @@
+"""Experiments: trials, replay, the run file, the report, the gate and shadow runs."""
+
+from spanloop_evals._experiments.assertions import check, keep_together
+from spanloop_evals._experiments.comparisons import Comparison, comparison_document
+from spanloop_evals._experiments.experiment import run_experiment, run_experiment_async
+from spanloop_evals._experiments.figures import count_passes, first_lapse, report
+from spanloop_evals._experiments.gate import compare
+from spanloop_evals._experiments.junit_xml import junit
+from spanloop_evals._experiments.replay import Replay
+from spanloop_evals._experiments.reports import report_document
+from spanloop_evals._experiments.runs import Run, RunCase, Trial, check_size, parse_run, read_run
+from spanloop_evals._experiments.scopes import Scope, scopes_shown_by
+from spanloop_evals._experiments.shadow import run_shadow
+
+__all__ = [
+    "Comparison",
+    "Replay",
+    "Run",
+    "RunCase",
+    "Scope",
+    "Trial",
+    "check",
+    "check_size",
+    "compare",
+    "comparison_document",
+    "count_passes",
+    "first_lapse",
+    "junit",
+    "keep_together",
+    "parse_run",
+    "read_run",
+    "report",
+    "report_document",
+    "run_experiment",
+    "run_experiment_async",
+    "run_shadow",
+    "scopes_shown_by",
+]

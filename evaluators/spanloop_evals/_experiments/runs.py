@@ -1,0 +1,173 @@
+"""A run: what was tested, and how each trial went. Its file is format 1: the head on one line, then a trial a line."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from spanloop_evals._data import first_problem
+from spanloop_evals._evaluation import Result, fingerprint
+
+FORMAT = 1
+MOST_TRIALS = 1_000_000  # in one run
+TrialOutcome = Literal["pass", "fail", "skipped", "error", "unreplayable"]
+Ending = Literal["returned", "crashed", "timed_out", "infrastructure"]
+
+
+class RunCase(BaseModel):
+    id: str
+    content_hash: str
+    input: Any = None
+    tags: list[str] = Field(default_factory=list)
+    difficulty: str | None = None
+    replayable: bool = True
+    # Whose data this is, so that deleting a user or a trace can find it.
+    user_id: str | None = None
+    source_trace_id: str | None = None
+
+    @property
+    def groups(self) -> list[str]:
+        by_difficulty = [f"difficulty:{self.difficulty.strip().casefold()}"] if self.difficulty else []
+        return [*(f"tag:{tag}" for tag in dict.fromkeys(self.tags)), *by_difficulty]
+
+
+class RunEvaluator(BaseModel):
+    name: str
+    version: str
+    guardrail: bool = False
+    scope: str | None = None  # what it judged, if not each trial's whole trace
+
+    @property
+    def standard(self) -> str:
+        """Two runs can be compared only where this is the same."""
+        return f"{self.version} on each {self.scope}" if self.scope else self.version
+
+
+class Trial(BaseModel):
+    case_id: str
+    index: int = Field(default=0, ge=0)  # which of the case's trials: the agent's own attempts
+    rerun: int = 0  # how often this trial was run before, and lost to a fault that was not the agent's
+    outcome: TrialOutcome
+    ending: Ending = "returned"
+    reason: str | None = None  # why it did not pass
+    category: str | None = None
+    output: Any = None
+    results: list[Result] = Field(default_factory=list)
+    unanswered: list[dict[str, Any]] = Field(default_factory=list)  # name and arguments of calls that replay refused
+    trace_ids: list[str] = Field(default_factory=list)  # one for each turn
+    duration_ms: float | None = None
+    llm_calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    models: list[str] = Field(default_factory=list)
+    prompts: list[str] = Field(default_factory=list)  # a hash of each system prompt
+    tool_versions: list[str] = Field(default_factory=list)  # name@hash of its source
+    tools: list[str] = Field(default_factory=list)  # the names of those called, in order
+
+
+class Run(BaseModel):
+    format: int = FORMAT
+    run_id: str
+    name: str | None = None
+    started_at: str | None = None  # ISO 8601, in UTC
+    dataset: str | None = None
+    task: str | None = None
+    replay: bool = False
+    trials_per_case: int = Field(default=1, ge=1, le=MOST_TRIALS)
+    min_pass_rate: float | None = None
+    versions: dict[str, str] = Field(default_factory=dict)  # dataset, task, fixture, model, prompt, tools, git_commit
+    evaluators: list[RunEvaluator] = Field(default_factory=list)
+    cases: list[RunCase]
+    trials: list[Trial] = Field(default_factory=list)  # as they ended, with those that a rerun replaced
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def all_versions(self) -> dict[str, str]:
+        """`versions`, and the models, prompts and tools seen in the trials where those were not declared."""
+        prompts = {prompt for trial in self.trials for prompt in trial.prompts}
+        seen = {
+            "model": ", ".join(sorted({model for trial in self.trials for model in trial.models})),
+            "prompt": fingerprint(prompts) if prompts else "",
+            "tools": ", ".join(sorted({tool for trial in self.trials for tool in trial.tool_versions})),
+        }
+        return self.versions | {name: text for name, text in seen.items() if text and name not in self.versions}
+
+    def by_case(self) -> dict[str, list[Trial | None]]:
+        """The trials that count, in each case's order. None stands for one that has not run."""
+        slots: dict[str, list[Trial | None]] = {case.id: [None] * self.trials_per_case for case in self.cases}
+        for trial in sorted(self.trials, key=lambda trial: trial.rerun):
+            slots[trial.case_id][trial.index] = trial
+        return slots
+
+
+def parse_run(data: Any) -> Run:
+    """A run from its JSON form, or a ValueError of one line."""
+    if not isinstance(data, dict) or "run_id" not in data:
+        raise ValueError("this is not a run; `spanloop run --out FILE` writes one")
+    if isinstance(number := data.get("format"), int) and number > FORMAT:
+        raise ValueError(f"the run is in format {number}, and this spanloop reads up to {FORMAT}: upgrade it")
+    if isinstance(data.get("cases"), int):
+        raise ValueError("this is the report of a run; `spanloop run --out FILE` writes the run itself")
+    try:
+        run = Run.model_validate(data)
+    except ValidationError as error:
+        raise ValueError(first_problem(error)) from None
+    check_size(len(run.cases), run.trials_per_case)
+    ids = {case.id for case in run.cases}
+    if len(ids) < len(run.cases):
+        raise ValueError("two of the run's cases have the same id")
+    for trial in run.trials:
+        if trial.case_id not in ids or trial.index >= run.trials_per_case:
+            raise ValueError(f"trial {trial.index} of case {trial.case_id!r} is not among those that the run planned")
+    return run
+
+
+def check_size(cases: int, trials_per_case: int) -> None:
+    if (total := max(cases, 1) * trials_per_case) > MOST_TRIALS:
+        raise ValueError(f"a run has at most {MOST_TRIALS:,} trials, not {total:,}")
+
+
+def read_run(path: str | os.PathLike[str]) -> Run:
+    """A run file, or a run as the API gives it. A last line that an interruption cut short is left out."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        head, end = json.JSONDecoder().raw_decode(text)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise ValueError(f"{path}: this is not a run; `spanloop run --out FILE` writes one") from None
+    lines = text[end:].split("\n")
+    trials = []
+    for number, line in enumerate(lines, 1):
+        try:
+            trials += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError):
+            if number < len(lines):
+                raise ValueError(f"{path}, line {number}: this is not valid JSON") from None
+    try:
+        return parse_run(head | {"trials": trials} if trials and isinstance(head, dict) else head)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def write_run(run: Run, path: str | os.PathLike[str]) -> None:
+    """Replace the file in one step, so that an interruption here loses no trial."""
+    lines = [file_line(run.model_copy(update={"trials": []})), *map(file_line, run.trials)]
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"a run is saved in an ordinary file, which {path} is not")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    draft.write_bytes(b"".join(lines))
+    draft.replace(target)
+
+
+def file_line(record: Run | Trial) -> bytes:
+    # In ASCII, so that a line cut at any byte still decodes.
+    return json.dumps(record.model_dump(mode="json", exclude={"trials"})).encode() + b"\n"

@@ -1,0 +1,144 @@
+"""Running the task on one case, turn by turn, and keeping what happened."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import inspect
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import spanloop
+from spanloop._privacy import recorded
+from spanloop._scope import origin
+from spanloop_evals._cases import Case
+from spanloop_evals._evaluation import call
+from spanloop_evals._experiments.signatures import Signature
+from spanloop_evals._experiments.trial_context import Stage, in_task, raw_span
+from spanloop_evals._traces import RawSpan, Trace, read_facts, read_trace
+
+_GRACE_SECONDS = 1.0  # for a cancelled task's `finally` blocks and spans
+
+
+@dataclass
+class Play:
+    stage: Stage
+    turns: list[Any] = field(default_factory=list)  # the span around each
+    output: Any = None  # of the last turn, as a span would record it
+    raised: BaseException | None = None
+    timed_out: bool = False
+    seconds: float = 0.0
+
+    def traces(self) -> tuple[list[Trace], Trace]:
+        """A trace for each turn, and one that holds them all."""
+        turns: dict[str, list[RawSpan]] = {span.trace_id: [] for span in self.turns}
+        for span in list(self.stage.spans):
+            raw = raw_span(span)
+            if raw.trace_id not in turns:  # from a raw thread: it goes under the turn during which it started
+                turn = next((t for t in reversed(self.turns) if t.start_time <= raw.start_ns), self.turns[0])
+                raw.trace_id = turn.trace_id
+            turns[raw.trace_id].append(raw)
+        groups = [_as_in_production(turns[turn.trace_id], turn.span_id) for turn in self.turns]
+        traces = [read_trace(group) for group in groups]
+        if len(traces) == 1:
+            return traces, traces[0]
+        whole = read_trace(raw for group in groups for raw in group)
+        duration_ms = sum(trace.duration_ms for trace in traces)
+        return traces, dataclasses.replace(
+            whole, output=traces[-1].output, error=traces[-1].error, duration_ms=duration_ms
+        )
+
+
+def _as_in_production(spans: list[RawSpan], turn_id: str) -> list[RawSpan]:
+    """Without the runner's own span, if all that it holds is the agent's."""
+    children = [span for span in spans if span.parent_id == turn_id]
+    strays = [span for span in spans if span.parent_id is None and span.span_id != turn_id]
+    root_id = turn_id
+    if len(children) == 1 and read_facts(children[0]).kind == "agent":
+        spans, root_id = [span for span in spans if span.span_id != turn_id], children[0].span_id
+        children[0].parent_id = None
+    for span in strays:
+        span.parent_id = root_id
+    return spans
+
+
+@dataclass(frozen=True)
+class Task:
+    function: Callable[..., Any]
+    signature: Signature
+
+    async def play(
+        self, case: Case, stage: Stage, extra: dict[str, Any], labels: dict[str, Any], timeout_seconds: float | None
+    ) -> Play:
+        """`extra` holds further arguments for the task, and `labels` attributes for the span of each turn."""
+        play = Play(stage)
+        session_id = case.context.session_id or (uuid.uuid4().hex if case.turns else None)
+        context = spanloop.context(
+            session_id=session_id, user_id=case.context.user_id, tags=case.tags, metadata=case.context.metadata
+        )
+        with stage.playing(), origin("experiment"), context:
+            running = asyncio.ensure_future(self._converse(case, play, extra, labels))
+            # A KeyboardInterrupt leaves through the loop; asyncio need not log it as never retrieved too.
+            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+            try:
+                await asyncio.wait([running], timeout=timeout_seconds)
+            finally:
+                if not running.done():
+                    play.timed_out = True
+                    running.cancel()
+                    await asyncio.wait([running], timeout=_GRACE_SECONDS)
+                    for span in play.turns:
+                        span.end()
+        # A task that blocks the loop cannot be stopped, but it was late all the same.
+        if timeout_seconds is not None and (play.timed_out or play.seconds > timeout_seconds):
+            play.timed_out, play.seconds = True, max(play.seconds, timeout_seconds)
+        return play
+
+    async def _converse(self, case: Case, play: Play, extra: dict[str, Any], labels: dict[str, Any]) -> None:
+        try:
+            for given in [case.input, *case.turns]:
+                with spanloop.span("trial") as span:
+                    play.turns.append(span)
+                    play.stage.follow(span.trace_id)
+                    span.set_attributes(labels)
+                    span.set_input(given)
+                    args, kwargs = self.signature.arguments(given, extra)
+                    play.output, started = None, time.perf_counter()
+                    try:
+                        returned = await self._call(play.stage, args, kwargs)
+                    finally:
+                        play.seconds += time.perf_counter() - started
+                    if play.timed_out:
+                        return
+                    span.set_output(returned)
+                    play.output = recorded(returned)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # also sys.exit(), and a cancellation that the agent let out
+            play.raised = error
+
+    async def _call(self, stage: Stage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if inspect.iscoroutinefunction(self.function):
+            returned = await self.function(*args, **kwargs)
+        else:
+            returned = await call(_drained, stage, self.function, *args, **kwargs)
+        if isinstance(returned, AsyncIterator):
+            return _joined([item async for item in returned])
+        return await call(_drained, stage, lambda: returned) if isinstance(returned, Iterator) else returned
+
+
+def _drained(stage: Stage, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    in_task.add(stage)
+    try:
+        returned = function(*args, **kwargs)
+        return _joined(list(returned)) if isinstance(returned, Iterator) else returned
+    finally:
+        in_task.discard(stage)
+
+
+def _joined(items: list[Any]) -> Any:
+    """A stream as the SDK records it."""
+    return "".join(items) if items and all(isinstance(item, str) for item in items) else items

@@ -1,0 +1,191 @@
+"""Telling which trial a span or a tool call belongs to, while several run in one process."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry.context import Context, attach, create_key, get_value
+from opentelemetry.sdk.resources import Resource
+
+import spanloop
+from spanloop._listen import FinishedSpan, listening
+from spanloop._replay import RUN_LIVE, ReplayError, ToolCall, replaying
+from spanloop._scope import restore
+from spanloop_evals._experiments.replay import Recording, Replay, runs_live
+from spanloop_evals._traces import RawSpan
+
+# In OpenTelemetry's context, so that whatever carries the trace into a thread carries this too.
+_STAGE = create_key("spanloop-trial")
+_playing: set[Stage] = set()
+_by_trace: dict[str, Stage] = {}
+_lock = threading.Lock()
+_last_resource: tuple[Resource | None, dict[str, Any]] = None, {}
+in_task: set[Stage] = set()  # those whose sync task has not returned
+
+
+@dataclass(eq=False)
+class Stage:
+    """Where one trial's agent runs."""
+
+    recording: Recording | None
+    spans: list[FinishedSpan] = field(default_factory=list)
+    trace_ids: set[str] = field(default_factory=set)
+    tangled: bool = False  # a call came from a thread that could have been this trial's or another's
+
+    def follow(self, trace_id: str | None) -> None:
+        with _lock:
+            if trace_id and self in _playing:
+                self.trace_ids.add(trace_id)
+                _by_trace[trace_id] = self
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[None]:
+        with _lock:
+            _playing.add(self)
+        try:
+            with _marked(self):
+                yield
+        finally:
+            with _lock:
+                _playing.discard(self)
+                for trace_id in self.trace_ids:
+                    _by_trace.pop(trace_id, None)
+
+
+def backstage(replay: Replay | None) -> contextlib.AbstractContextManager[None]:
+    """For fixtures and evaluators, whose tool calls are not the agent's."""
+    return _marked(replay or False)
+
+
+@contextlib.contextmanager
+def _marked(mark: object) -> Iterator[None]:
+    token = attach(Context({_STAGE: mark}))  # an empty context, so that a trial is no part of its caller's trace
+    try:
+        yield
+    finally:
+        restore(token)
+
+
+@contextlib.contextmanager
+def watching(replay: bool) -> Iterator[None]:
+    """For the length of a run: route spans to stages and, under replay, tool calls too."""
+    with listening(_collect):
+        if not replay:
+            yield
+            return
+        threads, tasks = set(threading.enumerate()), asyncio.all_tasks()
+        with replaying(_answer):
+            try:
+                yield
+            finally:
+                _fence_stragglers(threads, asyncio.all_tasks() - tasks)
+
+
+def _collect(span: FinishedSpan) -> None:
+    if stage := _by_trace.get(span.trace_id):
+        stage.spans.append(span)
+
+
+def _answer(call: ToolCall) -> Any:
+    stage = get_value(_STAGE)
+    if isinstance(stage, Replay):
+        if runs_live(stage, call):
+            return RUN_LIVE
+        raise ReplayError(f"a fixture or an evaluator called the tool {call.name!r} during replay")
+    if stage is None:
+        stage = _only_stage(call)
+    if not isinstance(stage, Stage) or stage.recording is None or stage not in _playing:
+        return _refuse(call)
+    stage.follow(spanloop.current_span().trace_id)  # a raw thread's span starts a trace of its own
+    return stage.recording.answer(call)
+
+
+def _only_stage(call: ToolCall) -> Stage | None:
+    """A raw thread carries no context, so its call can be placed only while one trial runs."""
+    with _lock:
+        stages = [stage for stage in _playing if stage.recording]
+    if len(stages) > 1:
+        for stage in stages:
+            stage.tangled = True
+    return stages[0] if len(stages) == 1 else None
+
+
+def _refuse(call: ToolCall) -> Any:
+    raise ReplayError(f"the tool {call.name!r} was called during replay, from outside any running trial")
+
+
+def _fence_stragglers(earlier: set[threading.Thread], tasks: set[asyncio.Task[Any]]) -> None:
+    """Keep refusing what the run left running, such as a timed-out trial, and let the rest of the process go live."""
+    left = set(threading.enumerate()) - earlier
+    hung = {stage for stage in in_task.copy() if stage.recording and stage not in _playing}
+    if not (left or tasks or hung):
+        return
+
+    def is_straggler() -> bool:
+        mark, thread = get_value(_STAGE), threading.current_thread()
+        if mark is not None:
+            return mark.recording is not None if isinstance(mark, Stage) else bool(mark)
+        if thread in earlier or _is_pool_worker(thread):  # a pool's jobs carry their context
+            return False
+        return thread in left or not hung.isdisjoint(in_task)  # a hung task may start more threads
+
+    def hold() -> None:
+        with fence:
+            while hung & in_task or any(thread.is_alive() for thread in left) or not all(t.done() for t in tasks):
+                time.sleep(0.1)
+
+    fence = contextlib.ExitStack()
+    fence.enter_context(replaying(_refuse, only=is_straggler))
+    threading.Thread(target=hold, name="spanloop-replay-fence", daemon=True).start()
+
+
+def _is_pool_worker(thread: threading.Thread) -> bool:
+    home = getattr(getattr(thread, "_target", None), "__module__", None)
+    return home in ("concurrent.futures.thread", "spanloop_evals._evaluation.threads")
+
+
+def raw_span(span: FinishedSpan) -> RawSpan:
+    """The span as a collector would have received it."""
+    scope = span.instrumentation_scope
+    return RawSpan(
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        parent_id=span.parent_id,
+        name=span.name,
+        start_ns=span.start_time or 0,
+        end_ns=span.end_time or 0,
+        status_code=span.status.status_code.value,
+        status_message=span.status.description or "",
+        attributes=_plain(span.attributes),
+        events=[{"name": e.name, "time_ns": e.timestamp, "attributes": _plain(e.attributes)} for e in span.events],
+        links=[
+            {
+                "trace_id": f"{link.context.trace_id:032x}",
+                "span_id": f"{link.context.span_id:016x}",
+                "attributes": _plain(link.attributes),
+            }
+            for link in span.links
+        ],
+        resource=_resource_attributes(span.resource),
+        scope={"name": scope.name, "version": scope.version or "", "attributes": {}} if scope else {},
+        otel_kind=span.kind.value + 1,  # OTLP counts from "unspecified"
+        dropped=span.dropped_attributes + span.dropped_events + span.dropped_links,
+    )
+
+
+def _resource_attributes(resource: Resource) -> dict[str, Any]:
+    """Read once, not for each span: it is half of the work. A Resource's own hash is slower still."""
+    global _last_resource
+    if (known := _last_resource)[0] is not resource:
+        known = _last_resource = resource, _plain(resource.attributes)
+    return known[1]
+
+
+def _plain(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in (attributes or {}).items()}

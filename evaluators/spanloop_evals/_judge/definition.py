@@ -1,0 +1,148 @@
+"""A rubric made into an evaluator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from spanloop._scope import origin
+from spanloop_evals._evaluation import Evaluator, EvaluatorError, Score, Subject, fingerprint
+from spanloop_evals._judge import evidence, prompt, reply
+from spanloop_evals._judge.built_in import BUILT_IN, Question
+from spanloop_evals._judge.client import Completion, ModelClient, PromptTooLongError
+from spanloop_evals._judge.rubric import Options, Rubric
+from spanloop_evals._traces import Prices
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_PRESENTATION = 1  # raise it when evidence is shown in another way: that makes a new version of every judge
+_MIN_CHARS = 1_000
+_MAX_KEPT_REPLY_CHARS = 100_000
+_UNFINISHED = {"length": "it was cut off at the token limit", "content_filter": "a content filter stopped it"}
+
+
+def judge(name: str, *, model: str, **options: Unpack[Options]) -> Evaluator:
+    """An evaluator that asks a model whether `criteria` are met, at any OpenAI-compatible `base_url`.
+
+    The verdict is pass or fail; with `threshold`, a rating from 1 to 5 that passes at the threshold or above.
+    """
+    api_key = options.pop("api_key", None)
+    return define(name, Rubric.model_validate({"model": model, **options}), api_key)
+
+
+def define(name: str, rubric: Rubric, api_key: str | None = None, prices: Prices | None = None) -> Evaluator:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a judge's name must be a string that is not empty, not {name!r}")
+    function = _Judge(rubric, api_key, prices or Prices())
+    optional = [part for part in ("expected", "metadata") if part in function.sees]
+    # The endpoint, key and deadline are left out: they decide whether there is a verdict, not which.
+    settings = function.instructions, sorted(function.sees), rubric.threshold, rubric.max_chars, _PRESENTATION
+    return Evaluator(
+        name=name,
+        version=rubric.version or fingerprint(settings, rubric.model, rubric.parameters),
+        function=function.score,
+        guardrail=rubric.guardrail,
+        parameters=("input", "output", "span", "trace", "session", *optional),
+        required=frozenset({"expected"}.intersection(optional)),
+    )
+
+
+def rubric_of(evaluator: Evaluator) -> Rubric | None:
+    """None for an evaluator that is not a judge."""
+    judge = _judge_of(evaluator)
+    return judge._rubric if judge else None
+
+
+def with_prices(evaluator: Evaluator, prices: Prices) -> Evaluator:
+    """A judge that was defined without them, costed at these prices unless it has its own."""
+    judge = _judge_of(evaluator)
+    return replace(evaluator, function=_Judge(judge._rubric, judge._api_key, prices).score) if judge else evaluator
+
+
+def _judge_of(evaluator: Evaluator) -> _Judge | None:
+    owner = getattr(evaluator.function, "__self__", None)
+    return owner if isinstance(owner, _Judge) else None
+
+
+class _Judge:
+    def __init__(self, rubric: Rubric, api_key: str | None, prices: Prices) -> None:
+        self._prices = Prices({rubric.model: rubric.price}) if rubric.price else prices
+        self._api_key = api_key
+        self._rubric = rubric
+        self._question = BUILT_IN[rubric.builtin] if rubric.builtin else Question()
+        self._category = rubric.category or self._question.category
+        self._client = ModelClient(rubric, reply.schema(scaled=rubric.threshold is not None), api_key)
+        self.sees = rubric.sees or self._question.sees
+        self.instructions = prompt.instructions(rubric, self._question)
+
+    def _fingerprint_parts(self) -> Any:
+        return self.instructions, self._rubric.model
+
+    async def score(self, **parts: Any) -> Score:
+        subject = Subject(**parts)
+        if self._question.crash_fails and (crash := evidence.crash(subject)):
+            return Score(False, reason=f"the agent gave no output, and ended with {crash}", category=self._category)
+        try:
+            sections = evidence.gather(subject, self.sees)
+        except evidence.NoEvidenceError as missing:
+            return Score(None, reason=str(missing))
+        details: dict[str, Any] = dict.fromkeys(
+            ["prompt", "reply", "model", "input_tokens", "output_tokens", "cost_usd"]
+        )
+        try:
+            with origin("judge"):  # also where a judge is called directly, without the runner
+                completion = await self._ask(sections, details)
+        except EvaluatorError as error:
+            error.details = details | error.details
+            raise
+        return self._verdict(completion, sections, details)
+
+    async def _ask(self, sections: list[evidence.Section], details: dict[str, Any]) -> Completion:
+        """Ask the model, with less evidence each time that its context proves too small. Fills in `details`."""
+        deadline = await self._client.start()
+        max_chars = self._rubric.max_chars
+        while True:
+            shown, truncated = prompt.present(sections, self._rubric, max_chars)
+            details.update(prompt=f"{self.instructions}\n\n{shown}", model=self._rubric.model, truncated=truncated)
+            messages = [{"role": "system", "content": self.instructions}, {"role": "user", "content": shown}]
+            try:
+                completion = await self._client.complete(messages, deadline)
+            except PromptTooLongError:
+                if (max_chars := min(max_chars, len(shown)) // 2) < _MIN_CHARS:
+                    raise
+                continue
+            details.update(
+                reply=completion.text[:_MAX_KEPT_REPLY_CHARS],
+                model=completion.model,
+                input_tokens=completion.input_tokens,
+                output_tokens=completion.output_tokens,
+                cost_usd=self._cost(completion),
+            )
+            return completion
+
+    def _verdict(self, completion: Completion, sections: list[evidence.Section], details: dict[str, Any]) -> Score:
+        threshold = self._rubric.threshold
+        try:
+            if unfinished := _UNFINISHED.get(str(completion.finish_reason)):
+                raise reply.BadReplyError(unfinished)
+            judged = "".join(section.text for section in sections)
+            reason, verdict = reply.read(completion.text, scaled=threshold is not None, evidence=judged)
+        except reply.BadReplyError as error:
+            raise EvaluatorError(f"the judge's reply is not usable: {error}", details=details) from None
+        passed = verdict == "pass" if threshold is None else int(verdict) >= threshold
+        return Score(
+            passed,
+            value=None if threshold is None else float(verdict),
+            reason=f"{reason} (Judged on evidence that was cut to fit.)" if details["truncated"] else reason,
+            category=None if passed else self._category,
+            details=details,
+        )
+
+    def _cost(self, completion: Completion) -> float | None:
+        if completion.input_tokens is None or completion.output_tokens is None:
+            return None
+        tokens = completion.input_tokens, completion.output_tokens, completion.cached_input_tokens or 0
+        # The name that was asked for may be a deployment's, which only the reply turns into a model's.
+        costs = (self._prices.cost(model, *tokens) for model in (self._rubric.model, completion.model))
+        return next((cost for cost in costs if cost is not None), None)

@@ -1,0 +1,26 @@
+"""Estimators, intervals and tests, which runs, live rules and A/B tests share."""
+
+from spanloop_evals._statistics.clustered import chance_of_gain, corrected_level, mean_interval
+from spanloop_evals._statistics.drift import pass_rate_drop, rise
+from spanloop_evals._statistics.estimators import cohens_kappa, pass_at_k, pass_hat_k, wilson_interval
+from spanloop_evals._statistics.holdout import in_holdout
+from spanloop_evals._statistics.rates import Correction, Estimate, Tally, corrected_rate, pass_rate, too_weak
+
+__all__ = [
+    "Correction",
+    "Estimate",
+    "Tally",
+    "chance_of_gain",
+    "cohens_kappa",
+    "corrected_level",
+    "corrected_rate",
+    "in_holdout",
+    "mean_interval",
+    "pass_at_k",
+    "pass_hat_k",
+    "pass_rate",
+    "pass_rate_drop",
+    "rise",
+    "too_weak",
+    "wilson_interval",
+]

@@ -1,0 +1,27 @@
+"""The model of a trace, and how it is read from the spans of any producer."""
+
+from spanloop_evals._traces.dialects.conversation import history
+from spanloop_evals._traces.dialects.tool_calls import declared_schemas, has_untraced_tools
+from spanloop_evals._traces.model import Document, Session, Span, ToolCall, Trace
+from spanloop_evals._traces.prices import Prices
+from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
+from spanloop_evals._traces.reading import read_facts, read_trace
+from spanloop_evals._traces.sampling import in_sample
+
+__all__ = [
+    "Document",
+    "Kind",
+    "Prices",
+    "RawSpan",
+    "Session",
+    "Span",
+    "SpanFacts",
+    "ToolCall",
+    "Trace",
+    "declared_schemas",
+    "has_untraced_tools",
+    "history",
+    "in_sample",
+    "read_facts",
+    "read_trace",
+]

@@ -1,0 +1,68 @@
+"""Whose trace it is. Applications set these keys on spans of any dialect, so they are read on all."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spanloop_evals._data import as_dict, as_list, canonical, dig, label, parse, under
+from spanloop_evals._traces.raw import SpanFacts
+
+_APPLICATION_PREFIXES = ("traceloop.association.properties.", "ai.telemetry.metadata.", "ai.settings.context.")
+_SESSION_NAMES = ("session_id", "sessionId", "thread_id", "conversation_id")
+_USER_NAMES = ("user_id", "userId")
+_SESSION = (
+    "session.id",
+    "gen_ai.conversation.id",
+    "langfuse.session.id",
+    "gcp.vertex.agent.session_id",
+    "mlflow.trace.session",
+    *(prefix + name for prefix in _APPLICATION_PREFIXES for name in _SESSION_NAMES),
+)
+_USER = (
+    "user.id",
+    "enduser.id",
+    "langfuse.user.id",
+    "mlflow.trace.user",
+    "kagent.user_id",
+    *(prefix + name for prefix in _APPLICATION_PREFIXES for name in _USER_NAMES),
+)
+_TAGS = ("spanloop.tags", "tag.tags", "langfuse.trace.tags", "ai.telemetry.metadata.tags")
+KEYS = frozenset((*_SESSION, *_USER, *_TAGS, "spanloop.variants", "spanloop.origin", "metadata"))
+# Grouping on a placeholder would merge strangers' sessions.
+_PLACEHOLDERS = ("[Scrubbed due to", "[REDACTED]", "__REDACTED__")
+
+
+def read_context(attributes: dict[str, Any], facts: SpanFacts) -> None:
+    present = KEYS.intersection(attributes)
+    facts.session_id = _identity(attributes, present, _SESSION)
+    facts.user_id = _identity(attributes, present, _USER)
+    if "metadata" in present and facts.kind == "agent":
+        metadata = as_dict(attributes["metadata"])
+        facts.session_id = facts.session_id or _identity(metadata, frozenset(metadata), _SESSION_NAMES)
+        facts.user_id = facts.user_id or _identity(metadata, frozenset(metadata), _USER_NAMES)
+    if not present.isdisjoint(_TAGS):
+        listed = (as_list(value) or [value] for key in _TAGS if (value := parse(attributes.get(key))))
+        facts.tags = tuple(sorted({tag for values in listed for value in values if (tag := label(value))}))
+    if "spanloop.variants" in present:
+        facts.variants = tuple(
+            (test, arm, label(choice[1]) or "", canonical(shares) if (shares := as_dict(dig(choice, 2))) else "")
+            for test, choice in as_dict(attributes["spanloop.variants"]).items()
+            if isinstance(choice, list) and len(choice) >= 2 and (arm := label(choice[0]))
+        )
+    if "spanloop.origin" in present:
+        facts.origin = label(attributes["spanloop.origin"])
+
+
+def _identity(attributes: dict[str, Any], present: frozenset[str], keys: tuple[str, ...]) -> str | None:
+    for key in keys:
+        if key in present and (value := label(attributes[key])) and not value.startswith(_PLACEHOLDERS):
+            # MLflow writes these as JSON too.
+            return label(parse(value)) if value[0] == '"' else value
+    return None
+
+
+def read_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
+    metadata = dict(as_dict(attributes.get("metadata")))
+    for prefix in (*_APPLICATION_PREFIXES, "langfuse.trace.metadata."):
+        metadata |= under(attributes, prefix)
+    return metadata | as_dict(attributes.get("spanloop.metadata"))

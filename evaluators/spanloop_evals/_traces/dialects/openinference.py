@@ -1,0 +1,137 @@
+"""OpenInference, as its instrumentors for OpenAI, Anthropic, LangChain and OpenAI Agents write it."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+from typing import Any
+
+from spanloop_evals._data import as_dict, dig, indexed, label, number, parse, parse_structure, text_of, under
+from spanloop_evals._traces.dialects import genai, messages
+from spanloop_evals._traces.dialects.payloads import read_documents
+from spanloop_evals._traces.dialects.usage import response_id, set_usage
+from spanloop_evals._traces.model import Message, Span
+from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
+
+_KINDS: dict[str, Kind] = {
+    "LLM": "llm",
+    "TOOL": "tool",
+    "AGENT": "agent",
+    "RETRIEVER": "retriever",
+    "EMBEDDING": "other",
+}
+_MAX_REPR = 20_000
+_LANGCHAIN = "openinference.instrumentation.langchain"
+_STREAM_TWINS = (_LANGCHAIN, "openinference.instrumentation.openai")  # used together, each reports the call
+
+
+def facts(raw: RawSpan, facts: SpanFacts) -> None:
+    get = raw.attributes.get
+    marked = get("openinference.span.kind")
+    if type(marked) is not str:
+        genai.facts(raw, facts)
+        return
+    facts.kind = kind = _KINDS.get(marked) or _KINDS.get(marked.upper(), "step")
+    if kind == "tool":
+        facts.tool_name = label(get("tool.name") or get("gen_ai.tool.name"))
+        return
+    if kind == "agent":
+        if raw.name.startswith("Runnable") or raw.name.endswith("OutputParser"):
+            facts.kind = "step"  # LangChain's instrumentor takes any name with "agent" in it for one
+        else:
+            facts.agent_name = label(get("agent.name") or get("gen_ai.agent.name") or get("graph.node.id"))
+    sent, received = get("llm.token_count.prompt"), get("llm.token_count.completion")
+    if sent is not None or received is not None:
+        cached = get("llm.token_count.prompt_details.cache_read")
+        written = get("llm.token_count.prompt_details.cache_write")
+        set_usage(facts, sent, received, cached, written, get("llm.token_count.total"))
+    elif kind == "llm":
+        genai.model_facts(raw, facts)
+    else:
+        return
+    facts.model = label(get("llm.model_name") or get("embedding.model_name")) or facts.model
+    facts.provider = label(get("llm.provider") or get("llm.system")) or facts.provider
+    facts.authority = 100
+    if (reported := get("llm.cost.total")) is not None:
+        facts.cost_usd = number(reported)
+    if (given := get("gen_ai.response.id")) is not None:
+        facts.response_id = label(given)
+    elif facts.input_tokens is None and raw.scope.get("name") in _STREAM_TWINS:
+        facts.response_id = _reply_digest(raw.attributes)
+    elif type(output := get("output.value")) is str and '"id"' in output:
+        facts.response_id = _response_id(as_dict(output))
+
+
+def _response_id(response: dict[str, Any]) -> str | None:
+    if message := dig(response, "generations", 0, 0, "message", "kwargs"):
+        found = label(dig(message, "response_metadata", "id") or dig(message, "id"))
+        return None if found is None or found.startswith(("run-", "lc_")) else found  # LangChain's own
+    return label(response_id(response))
+
+
+def _reply_digest(attributes: dict[str, Any]) -> str | None:
+    """Stands in for the id that LangChain drops from a stream: the same reply, as deep into a conversation."""
+    prefix = "llm.output_messages.0.message."
+    call = f"{prefix}tool_calls.0.tool_call.function."
+    if not (
+        reply := [
+            text for key in (f"{prefix}content", f"{call}name", f"{call}arguments") if (text := attributes.get(key))
+        ]
+    ):
+        return None
+    depth = sum(key.endswith(".message.role") for key in attributes)
+    return hashlib.sha256(ascii((depth, reply)).encode()).hexdigest()[:24]
+
+
+def content(raw: RawSpan, span: Span) -> None:
+    attributes = raw.attributes
+    span.input, span.output = _value(attributes, "input"), _value(attributes, "output")
+    span.input_messages = _messages(attributes, "llm.input_messages.", "user")
+    span.output_messages = _messages(attributes, "llm.output_messages.", "assistant")
+    if span.kind == "retriever":
+        span.documents = read_documents(
+            [under(item, "document.") for item in indexed(attributes, "retrieval.documents.")]
+        )
+    elif span.kind == "tool":
+        in_langchain = dig(span.output, "data", "tool_call_id") or as_dict(attributes.get("metadata")).get(
+            "lc_tool_call_id"
+        )
+        span.tool_call_id = label(attributes.get("tool.id") or attributes.get("tool_call.id") or in_langchain)
+        span.input, span.output = _from_repr(span.input), messages.unwrap_result(span.output)
+        if raw.scope.get("name") == _LANGCHAIN and isinstance(span.output, dict) and span.output.keys() == {"output"}:
+            span.output = span.output["output"]
+    genai.content(raw, span)
+
+
+def _value(attributes: dict[str, Any], side: str) -> Any:
+    value = attributes.get(f"{side}.value")
+    return parse(value) if attributes.get(f"{side}.mime_type") == "application/json" else parse_structure(value)
+
+
+def _from_repr(value: Any) -> Any:
+    """LangChain gives a tool's arguments as Python's `repr` of a dict."""
+    if not isinstance(value, str) or not value.startswith("{'") or len(value) > _MAX_REPR:
+        return value
+    try:
+        return as_dict(text_of(ast.literal_eval(value))) or value
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+
+
+def _messages(attributes: dict[str, Any], prefix: str, role: str) -> list[Message]:
+    items = []
+    for item in indexed(attributes, prefix):
+        parts = [under(part, "message_content.") for part in indexed(item, "message.contents.")]
+        calls = [
+            {"id": call.get("tool_call.id"), **under(call, "tool_call.function.")}
+            for call in indexed(item, "message.tool_calls.")
+        ]
+        items.append(
+            {
+                "role": item.get("message.role", role),
+                "content": item.get("message.content") or [part for part in parts if "text" in part] or None,
+                "tool_calls": calls,
+                "tool_call_id": item.get("message.tool_call_id"),
+            }
+        )
+    return messages.read_messages(items, role)
