@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs pins
+# pip installs without bytecode, so Python must be allowed to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint docs pins
 
 demo: .venv/.collector
 	$(BIN)/spanloop demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

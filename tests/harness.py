@@ -2,32 +2,37 @@
 
 import os
 import re
-import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from tests.forking import Fork
+
 SPANLOOP = str(Path(sys.executable).with_name("spanloop"))
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 PROTOBUF = {"content-type": "application/x-protobuf"}
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's takes longer than many a test
 
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the public data is not beside this checkout")
 
 
 def wait_for(probe, seconds=60):
-    """The first true value that `probe` returns."""
-    deadline = time.monotonic() + seconds
+    """Return the first true value that `probe` returns. It backs off, to leave the processor to what is awaited."""
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := probe()):
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
     return value
 
 
@@ -82,7 +87,8 @@ class Api:
 
     def __init__(self, url, key=None):
         self.url = url
-        self.http = httpx.Client(base_url=url, timeout=60, headers={"authorization": f"Bearer {key}"} if key else {})
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(base_url=url, timeout=60, headers=headers, verify=_NO_CERTIFICATES)
 
     def send(self, *spans, **resource):
         reply = self.http.post("/v1/traces", content=request(spans, **resource), headers=PROTOBUF)
@@ -103,28 +109,42 @@ def _json(reply):
     return reply.json()
 
 
-def cli(*arguments, env=None, **options):
-    env = {**os.environ, "COLUMNS": "200", **(env or {})}
-    return subprocess.run([SPANLOOP, *map(str, arguments)], capture_output=True, text=True, env=env, **options)
+def cli(*arguments, cwd=None, env=None, input="", fresh=False):
+    """Run a command to its end, and return a CompletedProcess with text. `env` is added to the environment.
+
+    The command runs in a fork that has spanloop imported. `fresh=True` starts the console script instead, for a test of
+    what happens at start-up: what is imported, or a variable that Python itself reads.
+    """
+    arguments, env = list(map(str, arguments)), {**os.environ, "COLUMNS": "200", **(env or {})}
+    if fresh:
+        return subprocess.run([SPANLOOP, *arguments], capture_output=True, text=True, cwd=cwd, env=env, input=input)
+    with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        stdin.write(input)
+        stdin.seek(0)
+        with Fork(arguments, stdin, stdout, stderr, cwd, env) as process:
+            process.wait()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout.read(), stderr.read())
+
+
+def start(*arguments, cwd, log):
+    """Start a command that writes to the file `log`. Use the result in a `with`, which kills it at the end."""
+    with open(os.devnull) as stdin, open(log, "w") as output:
+        return Fork(list(map(str, arguments)), stdin, output, output, cwd)
 
 
 @contextmanager
 def serving(directory, *flags):
     """`spanloop serve` in a process of its own, working in `directory`. Gives an Api with `.process` and `.log`."""
     log = Path(directory) / f"serve-{time.time_ns()}.log"
-    command = [SPANLOOP, "serve", "--port", "0", "--grpc-port", "0", *map(str, flags)]
-    with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output, start_new_session=True)
 
     def url():
         assert process.poll() is None, log.read_text()
         return re.search(r"listening on (\S+)", log.read_text())
 
-    try:
+    with start("serve", "--port", 0, "--grpc-port", 0, *flags, cwd=directory, log=log) as process:
         api = Api(wait_for(url)[1])
         api.process, api.log = process, log
-        yield api
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        with closing(api.http):
+            yield api

@@ -6,7 +6,7 @@ database of its own, or to `front` or `front-cluster` for tests/clickhouse_front
 
 import os
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -18,7 +18,7 @@ from spanloop_collector.store.engine.opening import open_server, open_store
 from tests.clickhouse_front import CLUSTER, Front
 from tests.harness import Api
 
-__all__ = ["api", "fresh_place", "front", "start_collector", "store"]
+__all__ = ["api", "fresh_place", "front", "module_api", "start_collector", "start_module_collector", "store"]
 
 
 def new_database():
@@ -73,14 +73,14 @@ def store(fresh_place):
     opened.close()
 
 
-@pytest.fixture
-def start_collector(fresh_place):
-    """Starts a collector in this process, with any Settings. Gives an Api with `.collector` and `.store`."""
+@contextmanager
+def _collectors(fresh_place):
     with ExitStack() as stack:
 
         def start(**settings):
             collector = Collector(Settings(**{**fresh_place(), "port": 0, "grpc_port": 0, **settings}))
             api = Api(stack.enter_context(collector.in_background()).url)
+            stack.callback(api.http.close)
             api.collector, api.store = collector, collector.store
             return api
 
@@ -88,5 +88,26 @@ def start_collector(fresh_place):
 
 
 @pytest.fixture
+def start_collector(fresh_place):
+    """Starts a collector in this process, with any Settings. Gives an Api with `.collector` and `.store`."""
+    with _collectors(fresh_place) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_collector(fresh_place):
+    """`start_collector` for a module's own fixtures: the collectors last until the module's last test."""
+    with _collectors(fresh_place) as start:
+        yield start
+
+
+@pytest.fixture
 def api(start_collector):
+    """A collector with an empty store."""
     return start_collector()
+
+
+@pytest.fixture(scope="module")
+def module_api(start_module_collector):
+    """One collector for a whole module, for tests that keep apart by their own ids and names."""
+    return start_module_collector()
