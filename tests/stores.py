@@ -1,7 +1,7 @@
 """Fixtures that give a test an empty store, or a collector on one.
 
 The store is embedded unless SPANLOOP_TEST_CLICKHOUSE_URL is set: to a server's URL, where each test makes and drops a
-database of its own, or to `front` or `front-cluster` for tests/clickhouse_front.py.
+database of its own, or to `local` or `local-cluster` for the listeners of tests/clickhouse.py.
 """
 
 import os
@@ -15,10 +15,19 @@ from spanloop_collector.online.service import Online
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
 from spanloop_collector.store.engine.opening import open_server, open_store
-from tests.clickhouse_front import CLUSTER, Front
+from tests.clickhouse import CLUSTER, Node, Proxy, two_shards, without_replication
 from tests.harness import Api
 
-__all__ = ["api", "fresh_place", "front", "module_api", "start_collector", "start_module_collector", "store"]
+__all__ = [
+    "api",
+    "clickhouse",
+    "cluster",
+    "fresh_place",
+    "module_api",
+    "start_collector",
+    "start_module_collector",
+    "store",
+]
 
 
 def new_database():
@@ -31,9 +40,17 @@ def migrated(url):
 
 
 @pytest.fixture(scope="session")
-def front(tmp_path_factory):
-    with Front(tmp_path_factory.mktemp("front")) as started:
-        yield started
+def clickhouse(tmp_path_factory):
+    """One ClickHouse server."""
+    with Node(tmp_path_factory.mktemp("clickhouse")) as node:
+        yield node
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The way into two shards. Nothing is replicated, so the second has only its share of the sharded tables."""
+    with two_shards(tmp_path_factory.mktemp("cluster")) as nodes, Proxy(*nodes, rewrite=without_replication) as proxy:
+        yield proxy
 
 
 @pytest.fixture(scope="session")
@@ -41,8 +58,10 @@ def fresh_place(tmp_path_factory, request):
     """Gives the settings of a new empty store. The engine takes one directory, so databases keep tests apart."""
     data = tmp_path_factory.getbasetemp() / "store"
     server = os.environ.get("SPANLOOP_TEST_CLICKHOUSE_URL")
-    if server in ("front", "front-cluster"):
-        server = request.getfixturevalue("front").url() + (f"?cluster={CLUSTER}" if server == "front-cluster" else "")
+    if server == "local":
+        server = request.getfixturevalue("clickhouse").url()
+    elif server == "local-cluster":
+        server = f"{request.getfixturevalue('cluster').url()}?cluster={CLUSTER}"
     with ExitStack() as stack:
         if server:
             # A test's one collector stands for a collector and its worker, so that the rules' SQL meets the server too.

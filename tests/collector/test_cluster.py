@@ -1,21 +1,23 @@
-"""The cluster's DDL and settings, as far as one engine can run them: see tests/clickhouse_front.py."""
+"""Two shards in processes of their own. tests/clickhouse.py says which parts of a cluster they lack."""
 
 from contextlib import closing
 
 import pytest
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.engine.cluster import CLUSTER_SETTINGS, statements
+from spanloop_collector.store.engine.address import parse_address
+from spanloop_collector.store.engine.cluster import CLUSTER_SETTINGS, Cluster, statements
 from spanloop_collector.store.engine.migrations import LEDGER, TABLES, VIEWS
 from spanloop_collector.store.engine.opening import open_server
-from tests.clickhouse_front import CLUSTER
-from tests.harness import new_trace_id, span
+from spanloop_collector.store.engine.remote import ServerStore
+from tests.clickhouse import CLUSTER, Proxy, two_shards, without_replication, zookeeper
+from tests.harness import PROTOBUF, new_trace_id, request, span
 from tests.stores import migrated, new_database
 
 
 @pytest.fixture(scope="module")
-def url(front):
-    return migrated(f"{front.url(new_database())}?cluster={CLUSTER}")
+def url(cluster):
+    return migrated(f"{cluster.url(new_database())}?cluster={CLUSTER}")
 
 
 def test_the_engine_parses_every_statement(store):
@@ -57,10 +59,40 @@ def test_traces_are_stored_found_and_deleted_across_two_shards(start_collector, 
     assert (api.get("/stats")["traces"], api.get("/stats")["spans"]) == (30, 60)
 
 
-def test_the_url_must_agree_with_the_tables(front, url):
+def test_the_url_must_agree_with_the_tables(cluster, url):
     with pytest.raises(StoreError, match=r"is on a cluster: add \?cluster="):
         open_server(url.partition("?")[0])
     with pytest.raises(StoreError, match="has no cluster named other"):
         open_server(url.replace(CLUSTER, "other"))
     with pytest.raises(StoreError, match="was made without a cluster"):
-        migrated(f"{migrated(front.url(new_database()))}?cluster={CLUSTER}")
+        migrated(f"{migrated(cluster.url(new_database()))}?cluster={CLUSTER}")
+
+
+@pytest.mark.slow
+def test_with_a_shard_down_nothing_is_acknowledged_or_answered_in_part(start_collector, tmp_path):
+    with two_shards(tmp_path) as nodes, Proxy(*nodes, rewrite=without_replication) as proxy:
+        api = start_collector(clickhouse=migrated(f"{proxy.url('spanloop')}?cluster={CLUSTER}"))
+        api.send(*(span(new_trace_id()) for _ in range(40)))
+        nodes[1].kill()
+        body = request([span(new_trace_id()) for _ in range(40)])
+        assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 503
+        assert api.http.get("/api/v1/stats").status_code == 503
+        nodes[1].start()
+        assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 200
+        assert (api.get("/stats")["traces"], api.get("/stats")["spans"]) == (80, 80)
+
+
+@pytest.mark.slow
+def test_zookeeper_groups_the_replicas_by_shard_and_those_of_a_small_table_all_together(tmp_path):
+    with zookeeper(tmp_path) as keeper, two_shards(tmp_path, keeper) as nodes, Proxy(*nodes) as proxy:
+        # Not `migrate`, which ends with an insert: these replicas stay read-only.
+        everywhere = Cluster(parse_address(proxy.url("spanloop")), CLUSTER)
+        with closing(ServerStore(everywhere)) as store:
+            everywhere.create_database()
+            for step in 2 * (*TABLES, *VIEWS):  # twice, as a second `spanloop migrate` does
+                for statement in everywhere.create(step):
+                    store.command(statement)
+            rows = store.query("SELECT table, mapKeys(replica_is_active) AS replicas FROM system.replicas")
+    assert {row["table"].removesuffix("_local"): sorted(row["replicas"]) for row in rows} == {
+        table.name: ["1-a"] if table.shard_by else ["1-a", "2-a"] for table in TABLES
+    }

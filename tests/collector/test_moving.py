@@ -7,7 +7,7 @@ from spanloop_collector.store import StoreError
 from spanloop_collector.store.admin import moving
 from spanloop_collector.store.engine.migrations import TABLES
 from spanloop_collector.store.engine.opening import open_server, open_store
-from tests.clickhouse_front import CLUSTER
+from tests.clickhouse import CLUSTER
 from tests.collector.filled_store import contents, fill
 from tests.harness import cli, new_trace_id, serving, span
 from tests.stores import new_database
@@ -21,12 +21,14 @@ def source(fresh_place):
 
 
 @pytest.fixture
-def target(front, request):
-    with closing(open_server(front.url(new_database()) + getattr(request, "param", ""), migrating=True)) as store:
+def target(request):
+    kind = getattr(request, "param", "clickhouse")
+    url = request.getfixturevalue(kind).url(new_database()) + (f"?cluster={CLUSTER}" if kind == "cluster" else "")
+    with closing(open_server(url, migrating=True)) as store:
         yield store
 
 
-@pytest.mark.parametrize("target", ["", f"?cluster={CLUSTER}"], indirect=True)
+@pytest.mark.parametrize("target", ["clickhouse", "cluster"], indirect=True)
 def test_every_table_arrives_bit_for_bit(source, target, monkeypatch):
     monkeypatch.setattr(moving, "INSERT_BYTES", 4000)
     moved = list(moving.move(source, target))
@@ -52,8 +54,8 @@ def test_rows_that_the_server_does_not_keep_fail_the_move(source, target):
         list(moving.move(source, target))
 
 
-def test_the_command_moves_an_install_to_a_server_that_is_in_use(front, start_collector, tmp_path):
-    url, old, new = front.url(new_database()), new_trace_id(), new_trace_id()
+def test_the_command_moves_an_install_to_a_server_that_is_in_use(clickhouse, start_collector, tmp_path):
+    url, old, new = clickhouse.url(new_database()), new_trace_id(), new_trace_id()
     assert "there is no spanloop store in" in cli("move", "--clickhouse", url, cwd=tmp_path).stderr
     with serving(tmp_path) as embedded:
         embedded.send(span(old), span(old, 2, 1, attributes={"note": "订单"}))

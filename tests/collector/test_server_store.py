@@ -1,4 +1,4 @@
-"""The store on a ClickHouse server, through the real HTTP client."""
+"""The store on a ClickHouse server, through its own HTTP listener."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.address import parse_address
 from spanloop_collector.store.engine.migrations import FORMAT, stored_format
 from spanloop_collector.store.engine.opening import open_server
-from tests.clickhouse_front import PASSWORD, Front
+from tests.clickhouse import OWN_DATABASE, PASSWORD, Node, Proxy
 from tests.harness import PROTOBUF, cli, free_port, new_trace_id, request, span, wait_for
 from tests.stores import migrated, new_database
 
@@ -26,8 +26,8 @@ def refusal(url):
 
 
 @pytest.fixture(scope="module")
-def url(front):
-    return migrated(front.url(new_database()))
+def url(clickhouse):
+    return migrated(clickhouse.url(new_database()))
 
 
 @pytest.mark.parametrize(
@@ -75,11 +75,33 @@ def test_a_bad_url_is_refused_without_its_password(bad, cause):
     assert "hunter2" not in refusal(bad)
 
 
-def test_the_password_can_stay_out_of_the_url(front, url, monkeypatch):
-    bare = front.url(parse_address(url).database, password="")
+def test_the_password_can_stay_out_of_the_url(clickhouse, url, monkeypatch):
+    bare = clickhouse.url(parse_address(url).database, password="")
     assert "refused the user 'tester' or its password" in refusal(bare)
     monkeypatch.setenv("SPANLOOP_CLICKHOUSE_PASSWORD", PASSWORD)
     open_server(bare).close()
+
+
+def test_a_user_with_the_documented_grants_on_one_database_can_do_everything(clickhouse, url, start_collector):
+    limited = clickhouse.url(OWN_DATABASE, user="limited")
+    with closing(open_server(url)) as store:
+        store.command(f"CREATE DATABASE {OWN_DATABASE}")
+    api, id = start_collector(clickhouse=migrated(limited)), new_trace_id()
+    api.send(span(id, attributes={"user.id": "ann"}), span(new_trace_id()))
+    assert len(api.get(f"/traces/{id}")["spans"]) == 1
+    assert api.cli("delete", "--user", "ann").returncode == 0
+    assert api.get("/stats")["traces"] == 1
+    assert "Not enough privileges" in refusal(clickhouse.url(parse_address(url).database, user="limited"))
+
+
+def test_a_profile_cannot_make_an_acknowledged_span_wait_in_memory(clickhouse, start_collector):
+    api = start_collector(clickhouse=migrated(clickhouse.url(new_database(), user="lossy")))
+    api.send(span(new_trace_id()))
+    assert api.get("/stats")["spans"] == 1
+
+
+def test_a_user_who_may_not_change_settings_is_refused(clickhouse, url):
+    assert "Setting async_insert is readonly" in refusal(clickhouse.url(parse_address(url).database, user="readonly"))
 
 
 def test_a_server_that_is_down_gets_one_line():
@@ -96,17 +118,21 @@ def test_a_server_that_never_answers_times_out():
         assert "timed out" in refusal(f"http://127.0.0.1:{mute.getsockname()[1]}?timeout_seconds=1")
 
 
-def test_tls_needs_a_trusted_certificate_and_an_old_server_is_refused(tmp_path):
+def test_tls_needs_a_trusted_certificate_and_an_old_server_is_refused(clickhouse, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
-    with Front(tmp_path / "front", "--certificate", tmp_path / "server.pem", "--version", "24.8.1.1") as old:
+
+    def as_an_old_server(body):
+        return body.replace(b"version()", b"'24.8.1.1'")
+
+    with Proxy(clickhouse, rewrite=as_an_old_server, certificate=tmp_path / "server.pem") as old:
         assert "name its CA with ?ca_file=" in refusal(old.url())
         assert "is version 24.8.1.1; spanloop needs 25.8 or later" in refusal(f"{old.url()}?ca_file={tmp_path}/ca.pem")
 
 
-def test_migration_is_explicit_and_safe_from_several_places_at_once(front):
-    url = front.url(new_database())
+def test_migration_is_explicit_and_safe_from_several_places_at_once(clickhouse):
+    url = clickhouse.url(new_database())
     assert "has no spanloop tables: run `spanloop migrate`" in refusal(url)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(migrated, [url] * 3))
@@ -130,7 +156,7 @@ def test_parallel_requests_and_long_lists_of_ids_get_through(start_collector, ur
 
 
 def test_a_collector_answers_503_until_the_database_is_back(start_collector, tmp_path, caplog):
-    with Front(tmp_path) as database:
+    with Node(tmp_path) as database:
         api = start_collector(clickhouse=migrated(database.url("spanloop")))
         api.send(span(new_trace_id()))
         database.kill()

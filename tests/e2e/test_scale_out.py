@@ -3,7 +3,6 @@
 import itertools
 import re
 import signal
-import subprocess
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,9 +10,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.clickhouse_front import Front
+from tests.clickhouse import Node
 from tests.collector.online.rig import agent, cases, draw, rule, scores, tool, write_config
-from tests.harness import PROTOBUF, SPANLOOP, cli, new_trace_id, request, serving, wait_for
+from tests.harness import PROTOBUF, cli, new_trace_id, request, serving, start, wait_for
 from tests.stores import migrated
 
 PATIENCE_SECONDS = 240
@@ -54,10 +53,8 @@ class Sender(threading.Thread):
 class WorkerProcess:
     def __init__(self, stack, directory, url, shard):
         self.log = directory / f"worker-{shard.replace('/', '-of-')}.log"
-        with self.log.open("w") as output:
-            command = [SPANLOOP, "worker", "--clickhouse", url, "--shard", shard, "--port", "0"]
-            self.process = stack.enter_context(subprocess.Popen(command, cwd=directory, stdout=output, stderr=output))
-        stack.callback(self.process.kill)
+        command = ["worker", "--clickhouse", url, "--shard", shard, "--port", 0]
+        self.process = stack.enter_context(start(*command, cwd=directory, log=self.log))
 
     def get(self, path):
         def listening():
@@ -70,12 +67,13 @@ class WorkerProcess:
         return 'spanloop_scores_total{outcome="pass",project="default",rule="half"}' in self.get("/metrics").text
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_no_span_is_lost_and_each_sampled_trace_has_one_score(tmp_path):
     half = rule("half", sample=0.5, dataset="failures", guardrail=True)
     write_config(tmp_path, half, rule("frugal", daily_budget=BUDGET))
     with ExitStack() as stack:
-        database = stack.enter_context(Front(tmp_path / "database"))
+        database = stack.enter_context(Node(tmp_path / "database"))
         url = migrated(database.url("spanloop"))
         first, second = (WorkerProcess(stack, tmp_path, url, f"{index}/2") for index in range(2))
         doomed, api = (stack.enter_context(serving(tmp_path, "--clickhouse", url)) for _ in range(2))
