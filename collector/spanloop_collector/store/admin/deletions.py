@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import orjson
 
 from spanloop_collector.store.datasets import purge as dataset_purge
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.traces.filters import MAX_SPREAD_NS
 
-IDS_PER_STATEMENT = 3000  # each rewrites parts, so few are better; a bound value may have 128 KB
+MAX_UNFINISHED_TRACES = 3000  # spared by one pass of expiry; their ids are bound as one value
 
 _IDS = "{ids:Array(String)}"
 _PROJECT = "project = {project:String}"
@@ -61,7 +62,7 @@ def delete_traces(
             project=project,
             ids=ids,
         )[0]
-        for ids in _batches(wanted)
+        for ids in batches(wanted)
     ]
     record = {
         "at_ns": time.time_ns(),
@@ -85,7 +86,7 @@ def delete_traces(
     if user_id:
         _delete(store, "feedback", f"{_PROJECT} AND user_id = {{user:String}}", project=project, user=user_id)
     for table, holding in _HOLDERS.items():
-        for ids in _batches(wanted):
+        for ids in batches(wanted):
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
     note(finished=True)
     return {**record, "finished": True}
@@ -107,7 +108,7 @@ def expire(store: Store, cutoff_ns: int) -> None:
     going_on = store.query(
         "SELECT trace_id FROM arrivals WHERE received_ns BETWEEN {cutoff:UInt64} AND {cutoff:UInt64} + {spread:UInt64}"
         " AND trace_id IN (SELECT trace_id FROM arrivals WHERE received_ns < {cutoff:UInt64})"
-        f" GROUP BY trace_id ORDER BY max(received_ns) DESC LIMIT {IDS_PER_STATEMENT}",
+        f" GROUP BY trace_id ORDER BY max(received_ns) DESC LIMIT {MAX_UNFINISHED_TRACES}",
         cutoff=cutoff_ns,
         spread=MAX_SPREAD_NS,
     )
@@ -126,7 +127,3 @@ def _delete(store: Store, table: str, where: str, **parameters: Any) -> None:
     # Looking is far cheaper than a mutation, which visits every part.
     if store.query(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", **parameters):
         store.delete(table, where, **parameters)
-
-
-def _batches(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[first : first + IDS_PER_STATEMENT] for first in range(0, len(ids), IDS_PER_STATEMENT))

@@ -16,9 +16,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_evals._cases import Case, case_line
 
@@ -28,8 +28,6 @@ IN_DATASET = "project = {project:String} AND dataset = {dataset:String}"
 
 EDITED = "edited"  # the author of a case that a person wrote, imported, edited or removed: it overrides all others
 PICKED = "picked"  # the author of a trace that a person added as it was: rules may still add their failures
-
-_URL_BYTES = 5000  # on a server, bound values travel in the URL
 
 
 class NotFound(LookupError):
@@ -66,22 +64,9 @@ def read_changes(store: Store, project: str, dataset: str, where: str, **paramet
 
 def changes_to(store: Store, project: str, dataset: str, case_ids: Iterable[str]) -> dict[str, list[Change]]:
     found: dict[str, list[Change]] = {}
-    for ids in url_batches(case_ids):
+    for ids in batches(case_ids):
         found |= read_changes(store, project, dataset, "case_id IN {ids:Array(String)}", ids=ids)
     return found
-
-
-def url_batches(values: Iterable[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for value in sorted(set(values)):
-        if size > _URL_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(value)
-        size += len(quote(f"'{value}', "))
-    if batch:
-        yield batch
 
 
 def standing(changes: Iterable[Change]) -> dict[str, Change]:

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from spanloop_collector.store.datasets.changes import IN_DATASET, url_batches
+from spanloop_collector.store.datasets.changes import IN_DATASET
 from spanloop_collector.store.datasets.editing import remove_cases
 from spanloop_collector.store.datasets.runs import save_run, stored_run
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_evals._cases import case_id
 from spanloop_evals._experiments import Run, RunCase, Trial
@@ -34,8 +35,8 @@ def find_holders(store: Store, project: str, trace_ids: Iterable[str] = (), user
 
     def select(source: str, wanted: dict[str, set[str]]) -> list[Row]:
         sql = f"{source} AND project = {{project:String}} AND "
-        batches = [(condition, ids) for condition, values in wanted.items() for ids in url_batches(values)]
-        return [row for condition, ids in batches for row in store.query(sql + condition, project=project, ids=ids)]
+        parts = [(condition, ids) for condition, values in wanted.items() for ids in batches(values)]
+        return [row for condition, ids in parts for row in store.query(sql + condition, project=project, ids=ids)]
 
     def in_runs(wanted: dict[str, set[str]], copies: set[str]) -> dict[str, list[str]]:
         held = {}
@@ -70,7 +71,7 @@ def purge(store: Store, project: str, holders: Holders) -> None:
     for dataset, ids in holders.datasets.items():
         # The version without them is stored first, while their digests can still be taken from the sum.
         remove_cases(store, project, dataset, ids)
-        for batch in url_batches(ids):
+        for batch in batches(ids):
             store.command(
                 f"ALTER TABLE {store.location.physical('dataset_changes')} UPDATE body = '', replaces = '',"
                 f" labels = [], trace_ids = [], user_ids = [], purged = true WHERE {IN_DATASET} AND case_id IN {_IDS}",

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.spans import IDS_PER_QUERY
 from spanloop_evals._calibration import Label, LabelKey
 
 Position = tuple[int, str]  # a label's time and trace id
@@ -59,7 +59,7 @@ def list_labels(
 def labels_of(store: Store, project: str, trace_ids: Sequence[str]) -> dict[str, list[StoredLabel]]:
     """The current labels of those traces that have any, oldest first."""
     found: dict[str, list[StoredLabel]] = {}
-    for ids in _batches(trace_ids):
+    for ids in batches(trace_ids):
         sql = current_labels(" AND trace_id IN {ids:Array(String)}") + " ORDER BY at_ns"
         for row in store.query(sql, project=project, ids=ids):
             found.setdefault(row["trace_id"], []).append(_label(row))
@@ -78,13 +78,8 @@ def count_labels(store: Store, project: str) -> list[Row]:
 
 def unknown_traces(store: Store, project: str, trace_ids: Sequence[str]) -> list[str]:
     sql = "SELECT DISTINCT trace_id FROM spans WHERE project = {project:String} AND trace_id IN {ids:Array(String)}"
-    known = {row["trace_id"] for ids in _batches(trace_ids) for row in store.query(sql, project=project, ids=ids)}
+    known = {row["trace_id"] for ids in batches(trace_ids) for row in store.query(sql, project=project, ids=ids)}
     return sorted(set(trace_ids) - known)
-
-
-def _batches(trace_ids: Sequence[str]) -> list[list[str]]:
-    ids = sorted(set(trace_ids))
-    return [ids[first : first + IDS_PER_QUERY] for first in range(0, len(ids), IDS_PER_QUERY)]
 
 
 def current_labels(where: str) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS, FEEDBACK
-from spanloop_collector.store.traces.scores import batches, current
+from spanloop_collector.store.traces.scores import current
 from spanloop_collector.store.traces.summary import among
 
 OUTCOMES = ("pass", "fail", "skipped", "error")

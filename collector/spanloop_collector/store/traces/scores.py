@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field
 
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion
 
@@ -19,7 +20,6 @@ _FIELDS = (
     " version, guardrail, selected_by, probability, outcome, value, reason, category, cost_usd"
 )
 _SCORE_ID = "lower(hex(sipHash128(rule, subject, span_id, version, revision)))"
-_MAX_BOUND_CHARS = 64_000  # a server takes 128 KB for one value
 
 
 class ScoreFilter(BaseModel):
@@ -99,21 +99,6 @@ def list_scores(
     whole = scores_of_traces(store, project, list({row["trace_id"] for row in rows}), details=True)
     kept = {score["score_id"]: score["details"] for scores in whole.values() for score in scores}
     return [{**_score(row), "details": kept.get(row["score_id"])} for row in rows]
-
-
-def batches(ids: Sequence[str]) -> Iterator[list[str]]:
-    """Lists short enough to bind. Session ids are of any length."""
-    batch: list[str] = []
-    size = 0
-    for each in ids:
-        weight = max(32, len(each.encode()))
-        if batch and size + weight > _MAX_BOUND_CHARS:
-            yield batch
-            batch, size = [], 0
-        batch.append(each)
-        size += weight
-    if batch:
-        yield batch
 
 
 def _same_subject(condition: str) -> str:

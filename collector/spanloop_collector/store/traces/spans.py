@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.engine.schema.spans import SPANS
 from spanloop_evals._traces import RawSpan, SpanFacts, Trace, read_trace
@@ -67,8 +68,7 @@ def get_traces(
     """Traces by id; the unknown are left out. `only` narrows each to the spans that it names."""
     latest: dict[str, dict[str, Row]] = defaultdict(dict)
     step = IDS_PER_QUERY if only is None else IDS_PER_QUERY // 3
-    for first in range(0, len(trace_ids), step):
-        batch = list(trace_ids[first : first + step])
+    for batch in batches(trace_ids, step):
         rows = store.query(
             f"SELECT {_RAW} FROM spans PREWHERE project = {{project:String}} AND trace_id IN {{ids:Array(String)}}"
             + ("" if only is None else " AND span_id IN {span_ids:Array(String)}"),
