@@ -10,7 +10,8 @@ from spanloop_evals._calibration.agreement import calibrate, correct
 from spanloop_evals._calibration.label_files import LabelFile
 from spanloop_evals._calibration.labelled import Labelled, consensus, judge_all
 from spanloop_evals._data.tables import TableError
-from spanloop_evals._evaluation.runner import EvaluatorError, Result, Subject
+from spanloop_evals._evaluation.runner import EvaluatorError, Result
+from spanloop_evals._evaluation.subjects import Subject
 from spanloop_evals._statistics.holdout import in_holdout
 from spanloop_evals._statistics.rates import Tally, pass_rate
 

@@ -8,7 +8,8 @@ import pytest
 
 import spanloop
 from spanloop_evals import Session, checks
-from spanloop_evals._evaluation.runner import Subject, evaluate
+from spanloop_evals._evaluation.runner import evaluate
+from spanloop_evals._evaluation.subjects import Subject
 from spanloop_evals._traces.reading import read_trace
 from tests.evals.recorded import EXPECTED, raw, traced, traces_in
 

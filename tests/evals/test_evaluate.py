@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from spanloop_evals import Score, Span, Trace, evaluator
-from spanloop_evals._evaluation.runner import MAX_REASON_CHARS, EvaluatorError, Subject, evaluate
+from spanloop_evals._evaluation.runner import MAX_REASON_CHARS, EvaluatorError, evaluate
+from spanloop_evals._evaluation.subjects import Subject
 
 
 def run(function, subject=None, **options):
@@ -142,7 +143,7 @@ def test_a_hung_evaluator_times_out_and_lets_the_process_exit():
     program = """
 import asyncio, threading
 from spanloop_evals import evaluator
-from spanloop_evals._evaluate import Subject, evaluate
+from spanloop_evals._evaluation import Subject, evaluate
 hung = evaluator(lambda output: threading.Event().wait())
 print(asyncio.run(evaluate(hung, Subject(output=1), timeout_seconds=0.05)).reason)
 """

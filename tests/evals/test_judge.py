@@ -14,7 +14,8 @@ import spanloop
 import spanloop.testing
 from spanloop._instrument import instrument
 from spanloop_evals import Session, Span, Trace, evaluator, judge, judges
-from spanloop_evals._evaluation.runner import Subject, evaluate
+from spanloop_evals._evaluation.runner import evaluate
+from spanloop_evals._evaluation.subjects import Subject
 from spanloop_evals._judge import Rubric, client, prompt, reply
 from spanloop_evals._judge.definition import define
 from spanloop_evals._judge.evidence import Section

@@ -9,9 +9,8 @@ from pydantic import BaseModel, Field
 
 from spanloop_collector.http.context import CanRead
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store.rules.versions import Level
 from spanloop_collector.store.traces.scores import ScoreFilter, list_scores
-from spanloop_evals._evaluation import Outcome
+from spanloop_evals._evaluation import Level, Outcome
 
 router = APIRouter(tags=["scores"])
 

@@ -53,8 +53,8 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Run a judge against people's labels, and report how far they agree. Exit 1 if it gives no verdict at all."""
-    from spanloop_collector.cli.stored_labels import StoredLabels
     from spanloop_evals._calibration import calibration_document, consensus
+    from spanloop_evals._client import stored_labels
     from spanloop_evals._render import plain_text
 
     if file is None and (column or selected_by or encoding or delimiter):
@@ -64,8 +64,7 @@ def calibrate(
         evaluator, scope = _find(judge, rule, config, {"model": model, "base_url": base_url})
         if file is None:
             rule = rule or (scope.name if scope else evaluator.name)
-            stored = StoredLabels(client, scope.level if scope else None, evaluator.parameters)
-            votes, left_out = stored.of(rule)
+            votes, left_out = stored_labels(client, rule, scope.level if scope else None, evaluator.parameters)
         else:
             votes, unlabelled = _label_file(file, column, encoding, delimiter, selected_by=selected_by).texts()
             left_out = Counter({"a row without a label": unlabelled})

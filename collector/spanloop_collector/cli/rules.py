@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -20,15 +20,10 @@ from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, consol
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 from spanloop_evals._data import preview
 
-if TYPE_CHECKING:
-    from spanloop_collector.online.subjects import Scene
-    from spanloop_evals._config import Rule
-
 commands = typer.Typer()
 rules = typer.Typer()
 commands.add_typer(rules, name="rules")
 
-MAX_TRACES_SEARCHED = 2000  # for the spans or sessions to try a rule on
 
 _FUNNEL = ("matched", "sampled", "waiting", "pass", "fail", "skipped", "error")
 
@@ -114,8 +109,8 @@ def try_(
     """Run a rule from a file, here, on recent traces. Nothing is saved, and the collector need not know the rule."""
     import asyncio
 
-    from spanloop_collector.online.trial import try_rule
-    from spanloop_evals._config import ConfigError, Source, load, read_config
+    from spanloop_evals._client import CollectorTraces
+    from spanloop_evals._config import ConfigError, Source, load, read_config, try_rule
     from spanloop_evals._evaluation import LoadError
 
     path = config or process.DEFAULT_CONFIG
@@ -128,39 +123,12 @@ def try_(
         evaluator = load(Source.of(rule, file, path.absolute().parent))
     except (ConfigError, LoadError) as error:
         raise CommandError(str(error)) from None
-    with_session = rule.level == "session" or "session" in evaluator.parameters
-    scenes = list(islice(_recent_scenes(Client(endpoint), rule, with_session), limit))
+    targets = list(islice(CollectorTraces(Client(endpoint)).recent_targets(rule, evaluator.parameters), limit))
     results = [
-        {"trace_id": scene.trace.trace_id, "span_id": scene.span and scene.span.span_id, **asdict(result)}
-        for scene, result in zip(scenes, asyncio.run(try_rule(rule, evaluator, scenes)), strict=True)
+        {"trace_id": target.trace.trace_id, "span_id": target.span and target.span.span_id, **asdict(result)}
+        for target, result in zip(targets, asyncio.run(try_rule(rule, evaluator, targets)), strict=True)
     ]
     return print_json(results) if as_json else _print_trial(results, rule.level)
-
-
-def _recent_scenes(client: Client, rule: Rule, with_session: bool) -> Iterator[Scene]:
-    from functools import cache
-
-    from pydantic import TypeAdapter
-
-    from spanloop_collector.online.subjects import MAX_TURNS, Scene
-    from spanloop_collector.online.trial import picks
-    from spanloop_evals._traces import Trace
-
-    shape = TypeAdapter(Trace)
-    read = cache(lambda trace_id: shape.validate_python(client.get(f"/traces/{trace_id}")))
-    where = {"tag": rule.where.tag} if rule.level == "span" else rule.where.model_dump(exclude={"kind"})
-    sessions: set[str | None] = {None}
-    for item in islice(client.items("/traces", 100, origin="production", **where), MAX_TRACES_SEARCHED):
-        ids, session = [item["trace_id"]], item["session_id"]
-        if rule.level == "session" and session in sessions:
-            continue
-        sessions.add(session)
-        if with_session and session:
-            turns = [turn["trace_id"] for turn in client.items("/traces", origin="production", session_id=session)]
-            ids = turns[0 if rule.level == "session" else turns.index(ids[0]) :][:MAX_TURNS]
-        trace, *earlier = map(read, ids)
-        spans = [span for span in trace.spans if picks(rule.where, span)] if rule.level == "span" else [None]
-        yield from (Scene(trace, earlier[::-1], span) for span in spans)
 
 
 def _print_trial(results: list[dict[str, Any]], level: str) -> None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from spanloop_collector.online.jobs import Job, TraceCache, earlier_turns
+from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
+from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
+from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.datasets.editing import RulePart, record_parts
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.traces.scores import scores_of_subjects
-from spanloop_evals._cases import Case, case_from_trace
-from spanloop_evals._traces import Trace
+from spanloop_evals._evaluation import needs_earlier_turns
+from spanloop_evals._traces import earlier_turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +33,17 @@ def record_cases(store: Store, cache: TraceCache, live: LiveRule, base_url: str,
         return
     standings = _standings(store, live, scored)
     wanted = [each.job.scene for each in standings if each.kept or (each.failures and rule.dataset)]
-    turns = {scene.trace.trace_id: scene.earlier for scene in wanted if scene.earlier}
-    unread = {scene.trace.trace_id: scene.trace.session_id or "" for scene in wanted if not scene.earlier}
-    turns |= earlier_turns(store, cache, rule.project, unread)
+    turns = {scene.trace.trace_id: scene.earlier for scene in wanted}
+    if not needs_earlier_turns(rule.level, live.identity.parameters):
+        turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [scene.trace for scene in wanted])}
 
     parts: dict[str, list[RulePart]] = defaultdict(list)
     for each in standings:
         trace, replaced = each.job.scene.trace, each.job.target["scored_trace_id"]
-        earlier, url = turns.get(trace.trace_id, []), f"{base_url}/traces/{trace.trace_id}"
-        failures = [{**score, "level": "session" if rule.level == "session" else None} for score in each.failures]
+        earlier = turns.get(trace.trace_id, ())
         for dataset in filter(None, {rule.dataset, rule.regression_dataset}):
-            cases = _failing(trace, failures, earlier, url) if dataset == rule.dataset else []
-            if each.kept and dataset == rule.regression_dataset:
-                cases = [case_from_trace(trace, earlier=earlier, url=url)]
+            belongs = (each.failures and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
+            cases = [case_of_trace(trace, each.failures, earlier, base_url)] if belongs else []
             veto = bool(each.failures) and dataset != rule.dataset
             parts[dataset].append(RulePart(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
             if rule.level == "session":  # its case moves on to its latest trace
@@ -70,17 +70,3 @@ def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, Row]]) -> l
         kept = bool(rule.regression_dataset) and drawn and outcomes == {"pass"}
         standings.append(_Standing(job, failures, kept, max(score["scored_ns"] for score in scores)))
     return standings
-
-
-def _failing(trace: Trace, failures: list[Row], earlier: list[Trace], url: str) -> list[Case]:
-    """The first failure's case, carrying the others. A case for each would copy the trace's tool calls each time."""
-    if not failures:
-        return []
-    spans = {span.span_id: span for span in trace.spans}
-    named = [
-        {**score, "span_kind": span.kind, "span_name": span.tool_name or span.name}
-        if (span := spans.get(score["span_id"]))
-        else score
-        for score in failures
-    ]
-    return [case_from_trace(trace, named, spans.get(failures[0]["span_id"]), earlier, url=url)]

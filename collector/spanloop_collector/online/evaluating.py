@@ -67,7 +67,7 @@ class Evaluating:
 
     def _attempt(self, jobs: list[Job], usd_left: float, faults: list[Result]) -> Iterator[Finished]:
         rule, identity = self._live.source.rule, self._live.identity
-        subjects = [job.scene.subject(rule.level, identity.parameters) for job in jobs]
+        subjects = [job.scene.subject(identity.parameters) for job in jobs]
         unanswered, reusable = dict(enumerate(jobs)), False
         try:
             batch = Batch(subjects, rule.concurrency, self._gap_seconds, usd_left)

@@ -11,13 +11,14 @@ from functools import partial
 
 from spanloop_collector.online.cases import record_cases
 from spanloop_collector.online.evaluating import OVER_BUDGET, Blocked, Evaluating, Finished
-from spanloop_collector.online.jobs import Job, TraceCache, in_portions, jobs_for
+from spanloop_collector.online.jobs import Job, in_portions, jobs_for
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.sweeps import Sweep, Sweeps
 from spanloop_collector.online.worker import cost_of
 from spanloop_collector.services import budgets as budget
+from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.scan import Pulse
@@ -121,8 +122,7 @@ class Runner:
         shared, stored, identity = self._shared, self.live.stored, self.live.identity
         if not sweep.backfill:
             self._due_since_ns = targets[0]["settles_ns"]
-        with_session = stored.level == "session" or "session" in identity.parameters
-        jobs = jobs_for(shared.store, shared.cache, stored.project, targets, with_session)
+        jobs = jobs_for(shared.store, shared.cache, stored.project, targets, stored.level, identity.parameters)
         allowance = (
             budget.Allowance if sweep.backfill else partial(budget.allowance, shared.store, stored, shared.shard)
         )
@@ -185,7 +185,8 @@ class Runner:
         target = job.target
         return {
             **self.live.stored.key,
-            **{key: target[key] for key in ("subject", "span_id", "trace_id", "session_id")},
+            **{key: target[key] for key in ("subject", "span_id", "session_id")},
+            "trace_id": job.scene.trace.trace_id,
             **{key: target[key] for key in ("selected_by", "probability", "draw")},
             **{key: getattr(result, key) for key in ("evaluator", "version", "guardrail")},
             **{key: getattr(result, key) for key in ("outcome", "value", "reason", "category")},

@@ -12,12 +12,12 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from spanloop_collector.online.alerts import Alerting
-from spanloop_collector.online.jobs import TraceCache
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
 from spanloop_collector.services import budgets as budget
+from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from spanloop_collector.services.rule_status import trouble
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.targets import OUTCOMES, standing
-from spanloop_collector.store.rules.versions import SECOND_NS, Level, RuleVersion, current_rules, progress
+from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, current_rules, progress
 from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_evals._evaluation import Level
 from spanloop_evals._traces import Trace
 
 State = Literal["scored", "settling", "waiting", "blocked", "unsampled", "unmatched", "inactive", "excluded"]

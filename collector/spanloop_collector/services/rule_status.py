@@ -11,16 +11,9 @@ from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.review import calibrations
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.targets import CONDITIONS, OUTCOMES, funnel
-from spanloop_collector.store.rules.versions import (
-    DAY_NS,
-    SECOND_NS,
-    Level,
-    RuleVersion,
-    current_rules,
-    progress,
-    watermark,
-)
+from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, RuleVersion, current_rules, progress, watermark
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS
+from spanloop_evals._evaluation import Level
 from spanloop_evals._statistics import Correction, Estimate, pass_rate
 
 DEFAULT_RANGE_NS = DAY_NS

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ValidationError
 
+from spanloop_collector.services.stored_traces import StoredTraces
 from spanloop_collector.store.review.labels import (
     StoredLabel,
     count_labels,
@@ -18,11 +19,9 @@ from spanloop_collector.store.review.labels import (
     remove_label,
 )
 from spanloop_collector.store.review.queues import Draw, QueueKind, next_to_review
-from spanloop_collector.store.rules.targets import session_traces
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.scores import scores_of_traces
-from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.filtering import Filter, parse_filter
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
@@ -30,7 +29,7 @@ from spanloop_collector.web.visit import Reading, Visit, Writing
 from spanloop_evals._calibration import Label, Name, Selection
 from spanloop_evals._data import first_problem
 from spanloop_evals._judge import BUILT_IN, Question, Rubric
-from spanloop_evals._traces import Trace
+from spanloop_evals._traces import earlier_turns
 
 router = APIRouter()
 
@@ -169,7 +168,7 @@ def _target_page(
         trace=trace,
         span=span,
         session_id=session_id,
-        earlier=_earlier_turns(visit, trace),
+        earlier=earlier_turns(StoredTraces(visit.store, visit.project), [trace])[trace.trace_id][-EARLIER_TURNS:],
         draw=draw,
         label=label,
         verdict=verdict,
@@ -213,13 +212,3 @@ def _own_label(
     key = (queue.about, _author(visit), span_id, session_id)
     labels = labels_of(visit.store, visit.project, [trace_id]).get(trace_id, [])
     return next((each for each in labels if (each.rule, each.author, each.span_id, each.session_id) == key), None)
-
-
-def _earlier_turns(visit: Visit, trace: Trace) -> list[Trace]:
-    if not trace.session_id:
-        return []
-    turns = session_traces(visit.store, visit.project, [trace.session_id]).get(trace.session_id, [])
-    ids = [turn["trace_id"] for turn in turns]
-    ids = ids[: ids.index(trace.trace_id)][-EARLIER_TURNS:] if trace.trace_id in ids else []
-    found = get_traces(visit.store, visit.project, ids)
-    return [found[id] for id in ids if id in found]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spanloop_evals._cases.model import Case, Context, Failure, RecordedCall, Source
 from spanloop_evals._evaluation import Result
-from spanloop_evals._traces import Span, Trace
+from spanloop_evals._traces import Span, Trace, agent_view, entry_span, outermost, parents_of
 
 
 def case_from_trace(
@@ -21,7 +21,8 @@ def case_from_trace(
     """`span` is the one that was judged, if any; `earlier` holds the session's traces before this one, in order."""
     inputs, calls, flaws = [], [], []
     for turn in [*earlier, trace]:
-        entry, tools = _entry_and_tools(turn)
+        entry = entry_span(turn)
+        tools = _replayed_tools(turn, entry)
         given = entry.input if entry and entry.input is not None else turn.input
         inputs.append(given)
         calls += [_recorded(tool) for tool in tools]
@@ -32,6 +33,7 @@ def case_from_trace(
             flaws += _flaws(tool, "output", what, marks=("cut",))
             if tool.input is None and tool.output is None and tool.error is None:
                 flaws.append(f"{what} was not captured")
+    judged = span or agent_view(trace)
     return Case(
         id=case_id(trace.trace_id),
         input=inputs[0],
@@ -44,8 +46,8 @@ def case_from_trace(
             trace_id=trace.trace_id,
             span_id=span.span_id if span else entry.span_id if entry else None,
             url=url,
-            output=(span or trace).output,
-            error=(span or trace).error,
+            output=judged.output,
+            error=judged.error,
             failures=[_failure(failure, span) for failure in failures],
             unreplayable_reason="; ".join(dict.fromkeys(flaws)) or None,
         ),
@@ -56,24 +58,14 @@ def case_id(trace_id: str) -> str:
     return f"trace-{trace_id}"
 
 
-def _entry_and_tools(trace: Trace) -> tuple[Span | None, list[Span]]:
-    """The outermost agent span (else the top span), and the tool calls that replay would have to answer."""
-    by_id = {span.span_id: span for span in trace.spans}
-
-    def ancestors(span: Span | None) -> Iterator[Span]:
-        seen = set()
-        while span and (span := by_id.get(span.parent_id or "")) and span.span_id not in seen:
-            seen.add(span.span_id)
-            yield span
-
-    agents = (span for span in trace.spans if span.kind == "agent")
-    outermost = (span for span in agents if all(above.kind != "agent" for above in ancestors(span)))
-    entry = next(outermost, by_id.get(trace.root_span_id or ""))
-    around = {span.span_id for span in ancestors(entry)}
-    tools = [span for span in trace.spans if span.kind == "tool" and span.span_id not in around]
-    # A tool that is answered from the recording never makes its own inner calls.
-    ids = {span.span_id for span in tools}
-    return entry, [span for span in tools if all(above.span_id not in ids for above in ancestors(span))]
+def _replayed_tools(trace: Trace, entry: Span | None) -> list[Span]:
+    """Return the tool calls that replay has to answer: not those around the entry, nor those inside another tool."""
+    parents, around = parents_of(trace.spans), set()
+    above = entry.parent_id if entry else None
+    while above and above not in around:
+        around.add(above)
+        above = parents.get(above)
+    return outermost([span for span in trace.spans if span.kind == "tool" and span.span_id not in around], parents)
 
 
 def _flaws(span: Span | None, side: str, what: str, marks: Sequence[str] = ("cut", "redacted")) -> list[str]:

@@ -13,8 +13,8 @@ from spanloop_evals._checks import matching
 from spanloop_evals._checks.define import Count, Texts, define, factory, fail, listed, quoted, skip, wanted
 from spanloop_evals._checks.schema import compile_schema, describe
 from spanloop_evals._data import parse, parse_structure, preview, text_of
-from spanloop_evals._evaluation import Evaluator, Score
-from spanloop_evals._traces import Span, Trace
+from spanloop_evals._evaluation import Evaluator, Score, error_without_output
+from spanloop_evals._traces import Span, Trace, entry_span
 
 # Which verdict still holds when the SDK cut the output: text that was found is there, whatever was cut.
 Certain = Literal["pass", "fail", "neither"]
@@ -52,29 +52,28 @@ def output_check(
 
 
 def _without_output(span: Span | None, trace: Trace | None, *, must_answer: bool) -> Score:
-    run = span or trace
-    if must_answer and run and run.error:
-        return fail("incomplete", f"there is no output: {preview(run.error)}")
-    top = span or (next((s for s in trace.spans if s.span_id == trace.root_span_id), None) if trace else None)
+    if must_answer and (error := error_without_output(None, span, trace)):
+        return fail("incomplete", f"there is no output: {preview(error)}")
+    top = span or (entry_span(trace) if trace else None)
     if must_answer and top and top.attributes.get("spanloop.output") == "null":
         return fail("incomplete", "the function returned None")
     return skip("there is no output to evaluate")
 
 
-def _json_error(output: Any) -> Score | None:
+def _is_json(output: Any) -> Score:
     try:
         if isinstance(output, str):
             orjson.loads(output)
     except orjson.JSONDecodeError as error:
         cause = "it is inside a Markdown fence" if output.lstrip().startswith("```") else str(error)
         return fail("incomplete", f"the output is not JSON: {cause}")
-    return None
+    return Score(True)
 
 
 @factory
 def valid_json(*, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """The output is data, or text that is JSON and nothing else."""
-    check = output_check("valid_json", lambda output, _: _json_error(output) or Score(True), "neither")
+    check = output_check("valid_json", lambda output, _: _is_json(output), "neither")
     return define(check, name, guardrail)
 
 
@@ -85,7 +84,7 @@ def json_schema(schema: dict[str, Any] | str, *, name: str | None = None, guardr
     wants_text = parse(schema).get("type") == "string"
 
     def verdict(output: Any, _: None) -> Score:
-        if not wants_text and (score := _json_error(output)):
+        if not wants_text and not (score := _is_json(output)):
             return score
         errors = list(validator.iter_errors(output if wants_text else parse(output)))
         return fail("incomplete", f"the output breaks the schema at {describe(errors)}") if errors else Score(True)

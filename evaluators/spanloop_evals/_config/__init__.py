@@ -1,8 +1,8 @@
 """spanloop.toml, as the collector, experiments and pytest all read it."""
 
-from spanloop_evals._config.model import Alerts, Config, Rule, Where, is_http_url
+from spanloop_evals._config.model import Alerts, Config, Rule, is_http_url
 from spanloop_evals._config.reading import ConfigError, read_config
-from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load
+from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load, try_rule
 
 __all__ = [
     "Alerts",
@@ -11,10 +11,10 @@ __all__ = [
     "Identity",
     "Rule",
     "Source",
-    "Where",
     "identify",
     "imported_from",
     "is_http_url",
     "load",
     "read_config",
+    "try_rule",
 ]

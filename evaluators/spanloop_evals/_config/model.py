@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from spanloop_evals._evaluation import Level
 from spanloop_evals._judge import ModelPrice, Rubric
-from spanloop_evals._traces import Kind
+from spanloop_evals._traces import Kind, Span, Trace, top_span
 
 MAX_RULES = 200
 
@@ -64,6 +66,28 @@ class Where(_Table):
     tag: Text | None = Field(None, description="One of the trace's tags.")
     kind: Kind | None = Field(None, description="The kind of span. Span rules only.")
 
+    # The store repeats these two in SQL, to find due work. A test on random traces holds the copies equal.
+
+    def matches_span(self, span: Span, trace: Trace) -> bool:
+        names = (span.name, span.tool_name, span.agent_name)
+        return self.kind in (None, span.kind) and self._matches(names, [span], [trace])
+
+    def matches_traces(self, traces: Sequence[Trace]) -> bool:
+        """Tell whether one trace matches, or the traces of a session do between them."""
+        tops = [top for trace in traces if (top := top_span(trace))]
+        return self._matches([name for top in tops for name in (top.name, top.agent_name)], tops, traces)
+
+    def _matches(self, names: Sequence[str | None], spans: Sequence[Span], traces: Sequence[Trace]) -> bool:
+        def resource(key: str) -> list[str]:
+            return [str(span.resource[key]) for span in spans if span.resource.get(key) is not None]
+
+        return (
+            self.name in (None, *names)
+            and self.service in (None, *resource("service.name"))
+            and self.version in (None, *resource("service.version"))
+            and self.tag in (None, *(tag for trace in traces for tag in trace.tags))
+        )
+
 
 class Rule(_Table):
     """`[[rules]]`: an evaluator, and the live traffic that it runs on."""
@@ -73,7 +97,7 @@ class Rule(_Table):
         description="`module:attribute` beside this file, a built-in such as `checks.valid_json`, or a `[judges.NAME]`."
     )
     options: dict[str, JsonValue] = Field(default_factory=dict, description="The arguments of a built-in.")
-    level: Literal["span", "trace", "session"] = Field("trace", description="What gets a score.")
+    level: Level = Field("trace", description="What gets a score.")
     sample: Share = Field(0.05, description="The share of traces, or of sessions, that is scored.")
     where: Where = Field(
         default_factory=lambda: Where.model_validate({}), description="Which traffic the rule is about."

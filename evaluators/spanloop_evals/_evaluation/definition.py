@@ -24,6 +24,10 @@ class Score:
     category: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
 
+    def __bool__(self) -> bool:
+        """Only a pass is true, so that `assert check(output)` and `first(output) and second(output)` read right."""
+        return bool(self.passed)
+
 
 @dataclass(frozen=True, slots=True)
 class Evaluator:

@@ -7,7 +7,7 @@ import math
 import numbers
 import pickle
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Literal
@@ -15,27 +15,13 @@ from typing import Any, Literal
 from spanloop._scope import origin
 from spanloop._values import clean_text
 from spanloop_evals._evaluation.definition import Evaluator, Score
+from spanloop_evals._evaluation.subjects import Subject
 from spanloop_evals._evaluation.threads import call
-from spanloop_evals._traces import Session, Span, Trace
 
 Outcome = Literal["pass", "fail", "skipped", "error"]
 Fault = Literal["transient", "blocked"]
 
 MAX_REASON_CHARS = 10_000
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Subject:
-    """What an evaluator may ask for by name. None means that this run has no such part."""
-
-    input: Any = None
-    output: Any = None
-    expected: Any = None
-    metadata: dict[str, Any] = field(default_factory=dict)
-    span: Span | None = None
-    trace: Trace | None = None
-    session: Session | None = None
-    fixture: Any = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,8 +50,30 @@ class EvaluatorError(Exception):
 async def evaluate(evaluator: Evaluator, subject: Subject, *, timeout_seconds: float | None = None) -> Result:
     """Run one evaluator on one subject. Only cancellation and KeyboardInterrupt get out.
 
-    At the timeout an async evaluator is cancelled, and a sync one is left behind in its thread.
+    A crashed agent fails whatever the evaluator says. At the timeout an async evaluator is cancelled, and a sync one
+    is left behind in its thread.
     """
+    result = await _own_result(evaluator, subject, timeout_seconds)
+    # A fault is left for the caller to retry, since the evaluator may yet find that a guardrail was crossed.
+    if result.outcome == "fail" or result.fault:
+        return result
+    if subject.crash:
+        return _without_answer(result, f"the agent crashed: {subject.crash}")
+    if subject.returned_none and subject.output is None and "output" in evaluator.required:
+        return _without_answer(result, "the agent returned nothing to evaluate")
+    return result
+
+
+def _without_answer(result: Result, reason: str) -> Result:
+    """Fail a run that gave no answer, or an agent could get past every check by crashing.
+
+    This is not a guardrail's failure, which says that the agent did something forbidden.
+    """
+    reason = _shortened(_text(reason))
+    return replace(result, outcome="fail", guardrail=False, value=None, reason=reason, category="incomplete")
+
+
+async def _own_result(evaluator: Evaluator, subject: Subject, timeout_seconds: float | None) -> Result:
     names = [name for name in evaluator.parameters if getattr(subject, name) is not None]
     if missing := sorted(evaluator.required.difference(names)):
         return _result(evaluator, "skipped", reason=f"there is no {' or '.join(missing)} to evaluate")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from spanloop._scope import origin
-from spanloop_evals._evaluation import Evaluator, EvaluatorError, Score, Subject, fingerprint
+from spanloop_evals._evaluation import Evaluator, EvaluatorError, Score, Subject, error_without_output, fingerprint
 from spanloop_evals._judge import evidence, prompt, reply
 from spanloop_evals._judge.built_in import BUILT_IN, Question
 from spanloop_evals._judge.client import Completion, ModelClient, PromptTooLongError
@@ -81,7 +81,8 @@ class _Judge:
 
     async def score(self, **parts: Any) -> Score:
         subject = Subject(**parts)
-        if self._question.crash_fails and (crash := evidence.crash(subject)):
+        crash = error_without_output(subject.output, subject.span, subject.trace)
+        if crash and self._question.crash_fails:
             return Score(False, reason=f"the agent gave no output, and ended with {crash}", category=self._category)
         try:
             sections = evidence.gather(subject, self.sees)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from spanloop_evals._data import text_of
-from spanloop_evals._evaluation import Subject
+from spanloop_evals._evaluation import Subject, error_without_output
 from spanloop_evals._judge.rubric import Evidence
 from spanloop_evals._traces import Span, ToolCall, Trace
 
@@ -54,12 +54,6 @@ def gather(subject: Subject, sees: Sequence[Evidence]) -> list[Section]:
     return sections
 
 
-def crash(subject: Subject) -> str | None:
-    """The error that left the subject without an output."""
-    run = subject.span or subject.trace
-    return run.error if run is not None and subject.output is None else None
-
-
 def _earlier_turns(subject: Subject) -> Iterator[Section]:
     if subject.session is None or subject.trace is None:
         return
@@ -84,7 +78,7 @@ def _turn(turn: Subject, sees: Sequence[Evidence]) -> Iterator[Section]:
         yield from (_tool_call(call) for call in trace.tool_calls if call.result is not None or call.error)
     if "output" in sees and turn.output is not None:
         yield Section("output", text_of(turn.output))
-    elif "output" in sees and (error := crash(turn)):
+    elif "output" in sees and (error := error_without_output(turn.output, turn.span, turn.trace)):
         yield Section("error", error)
 
 

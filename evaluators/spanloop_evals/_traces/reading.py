@@ -13,7 +13,8 @@ from spanloop_evals._traces.dialects.tool_calls import executed_calls
 from spanloop_evals._traces.model import Span, Trace
 from spanloop_evals._traces.prices import Prices
 from spanloop_evals._traces.raw import RawSpan, SpanFacts
-from spanloop_evals._traces.totals import add_usage, outermost
+from spanloop_evals._traces.totals import add_usage
+from spanloop_evals._traces.tree import outermost, parents_of
 
 _DEFAULT_PRICES = Prices()
 _MAX_COST_USD = 1e9
@@ -97,7 +98,7 @@ def read_trace(spans: Iterable[RawSpan], costs: Mapping[str, float | None] | Non
         tool_calls=executed_calls(read, raws),
     )
     trace.input, trace.output = question_and_answer(top, read)
-    parents = {span_id: raw.parent_id for span_id, raw in raws.items() if raw.parent_id != span_id}
+    parents = parents_of(read)
     add_usage(trace, facts, parents)
     # A retriever inside another is a stage of it: the agent saw only what the outer one returned.
     trace.documents = [d for span in outermost([s for s in read if s.documents], parents) for d in span.documents]

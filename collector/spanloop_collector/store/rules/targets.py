@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -91,15 +91,17 @@ def funnel(store: Store, rule: RuleVersion, since_ns: int, until_ns: int = END_O
     )[0]
 
 
-def session_traces(store: Store, project: str, session_ids: Sequence[str]) -> dict[str, list[Row]]:
-    """The production traces of each session, in order of start: `trace_id` and `revision`."""
+def session_traces(
+    store: Store, project: str, session_ids: Iterable[str], origin: str | None
+) -> dict[str, dict[str, int]]:
+    """Return the revision of each session's traces of one origin, by trace id and in order of start."""
     sql = f"""
         SELECT session_id, trace_id, revision FROM ({_traces(_in_sessions(_IDS), feedback=False, top=False)})
-        WHERE origin = '' AND session_id IN {_IDS} ORDER BY first_start, trace_id"""
-    found: dict[str, list[Row]] = {}
+        WHERE origin = {{origin:String}} AND session_id IN {_IDS} ORDER BY first_start, trace_id"""
+    found: dict[str, dict[str, int]] = {}
     for ids in batches(session_ids):
-        for row in store.query(sql, project=project, ids=ids):
-            found.setdefault(row["session_id"], []).append(row)
+        for row in store.query(sql, project=project, ids=ids, origin=origin or ""):
+            found.setdefault(row["session_id"], {})[row["trace_id"]] = row["revision"]
     return found
 
 

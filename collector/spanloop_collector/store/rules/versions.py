@@ -6,11 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from spanloop_collector.store.engine.connection import Row, Store
-
-Level = Literal["span", "trace", "session"]
+from spanloop_evals._evaluation import Level
 
 SECOND_NS = 10**9
 HOUR_NS = 3600 * SECOND_NS
