@@ -11,12 +11,10 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
-from spanloop_collector.access import Denied
-from spanloop_collector.api.routes import answer
+from spanloop_collector.http.errors import handle_errors
 from spanloop_collector.online.service import Online
 from spanloop_collector.server import NO_TELEMETRY, host_port, listen, open_gate
 from spanloop_collector.settings import DEFAULT_PORT, Settings
-from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.opening import open_store
 from spanloop_collector.store.traces.spans import check_readable
 
@@ -55,8 +53,7 @@ class Worker:
 
     def _app(self) -> FastAPI:
         app = FastAPI(openapi_url=None, lifespan=self._life, telemetry=NO_TELEMETRY)
-        for kind in (Denied, StoreError):
-            app.add_exception_handler(kind, answer)
+        handle_errors(app)
         app.get("/healthz")(self._alive)
         app.get("/readyz")(self._ready)
         app.get("/metrics")(self._metrics)

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
-import json
-from typing import Any
+from fastapi import Request, Response
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-
-from spanloop_collector.access import KEY_COOKIE, Denied
-from spanloop_collector.store import StoreError
+from spanloop_collector.access import KEY_COOKIE
+from spanloop_collector.http.errors import answer_as_json, error_reply
 from spanloop_collector.web.templating import link, redirect, render
 
 _FOR_PROGRAMS = {"api", "v1", "healthz", "readyz", "metrics", "openapi.json", "static"}
@@ -22,32 +16,20 @@ _TITLES = {
 }
 
 
-def install(app: FastAPI) -> None:
-    for kind in (Denied, StoreError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _or_page(app.exception_handlers[kind]))
-
-
-def _or_page(api_handler: Any) -> Any:
-    async def answer(request: Request, error: Exception) -> Response:
-        reply = api_handler(request, error)
-        reply = await reply if inspect.isawaitable(reply) else reply
-        assert isinstance(reply, Response)
-        if request.url.path.lstrip("/").partition("/")[0] in _FOR_PROGRAMS:
-            return reply
-        return _to_sign_in(request, error) if reply.status_code == 401 else _page(request, reply)
-
-    return answer
-
-
-def _page(request: Request, reply: Response) -> Response:
-    status, detail = reply.status_code, str(json.loads(bytes(reply.body))["detail"])
+def answer_as_page_or_json(request: Request, error: Exception) -> Response:
+    if request.url.path.lstrip("/").partition("/")[0] in _FOR_PROGRAMS:
+        return answer_as_json(request, error)
+    reply = error_reply(request, error)
+    if reply.status == 401:
+        return _to_sign_in(request, error)
+    matched_no_route = reply.status == 404 and "endpoint" not in request.scope
     values = {
-        "title": _TITLES.get(status, "That cannot be done"),
-        "code": status,
-        "detail": "there is no page at this address" if detail == "Not Found" else detail,
+        "title": _TITLES.get(reply.status, "That cannot be done"),
+        "code": reply.status,
+        "detail": "there is no page at this address" if matched_no_route else reply.detail,
     }
-    page = render(request, getattr(request.state, "caller", None), "error.html", status, values)
-    page.headers.update({name: reply.headers[name] for name in ("retry-after", "allow") if name in reply.headers})
+    page = render(request, getattr(request.state, "caller", None), "error.html", reply.status, values)
+    page.headers.update(reply.headers or {})
     return page
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fastapi import FastAPI
 
+from spanloop_collector.http.errors import handle_errors
 from spanloop_collector.web import (
     ab,
     assets,
@@ -25,8 +26,8 @@ ROUTERS = [
 
 
 def install(app: FastAPI) -> None:
-    """After the API, whose answers to failures the error pages are made from."""
+    """Add the pages, their assets, and the answers to failures of pages and API alike."""
     for router in ROUTERS:
         app.include_router(router, include_in_schema=False)
     assets.install(app)
-    errors.install(app)
+    handle_errors(app, errors.answer_as_page_or_json)
