@@ -13,7 +13,15 @@ from spanloop_evals._calibration.labelled import Labelled
 from spanloop_evals._calibration.labels import Name, SpanId, TraceId
 from spanloop_evals._data import preview
 from spanloop_evals._evaluation import Outcome, Result
-from spanloop_evals._statistics import Correction, Estimate, Tally, corrected_rate, in_holdout, pass_rate
+from spanloop_evals._statistics import (
+    Correction,
+    Estimate,
+    Tally,
+    corrected_rate,
+    in_holdout,
+    pass_rate,
+    with_usual_probability,
+)
 
 _KAPPA_DRAWS = 2000
 
@@ -129,10 +137,8 @@ def _representative(rows: Sequence[_Judged]) -> list[_Judged]:
     sides = [row for row in rows if row.item.selected_by in ("failures", "passes") and row.item.probability]
     chosen = [row for row in rows if row.item.selected_by == "random"]
     chosen += sides if len({row.item.selected_by for row in sides}) == 2 else []
-    # Random labels with no stated chance are a fair sample by themselves, so any one weight suits them all.
-    weights = [1 / row.item.probability for row in chosen if row.item.probability]
-    usual = len(weights) / sum(weights) if weights else 1.0
-    return [row._replace(probability=row.item.probability or usual) for row in chosen]
+    probabilities = with_usual_probability([row.item.probability for row in chosen])
+    return [row._replace(probability=probability) for row, probability in zip(chosen, probabilities, strict=True)]
 
 
 def _agreement(rows: list[_Judged]) -> Agreement:

@@ -4,7 +4,15 @@ from spanloop_evals._statistics.clustered import chance_of_gain, corrected_level
 from spanloop_evals._statistics.drift import pass_rate_drop, rise
 from spanloop_evals._statistics.estimators import cohens_kappa, pass_at_k, pass_hat_k, wilson_interval
 from spanloop_evals._statistics.holdout import in_holdout
-from spanloop_evals._statistics.rates import Correction, Estimate, Tally, corrected_rate, pass_rate, too_weak
+from spanloop_evals._statistics.rates import (
+    Correction,
+    Estimate,
+    Tally,
+    corrected_rate,
+    pass_rate,
+    too_weak,
+    with_usual_probability,
+)
 
 __all__ = [
     "Correction",
@@ -23,4 +31,5 @@ __all__ = [
     "rise",
     "too_weak",
     "wilson_interval",
+    "with_usual_probability",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -132,3 +132,13 @@ def too_weak(tpr: Estimate, tnr: Estimate) -> str | None:
             f"good outputs and fails {tnr.value:.0%} of {tnr.n} bad ones)"
         )
     return None
+
+
+def with_usual_probability(probabilities: Sequence[float | None]) -> list[float]:
+    """Fill in the probability of each random label that states none, so that it weighs as the others do on average.
+
+    Such labels are a fair sample by themselves, so any one weight suits them all.
+    """
+    weights = [1 / probability for probability in probabilities if probability]
+    usual = len(weights) / sum(weights) if weights else 1.0
+    return [probability or usual for probability in probabilities]

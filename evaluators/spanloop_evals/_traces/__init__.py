@@ -9,7 +9,7 @@ from spanloop_evals._traces.prices import Prices
 from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
 from spanloop_evals._traces.reading import read_facts, read_trace
 from spanloop_evals._traces.sampling import in_sample
-from spanloop_evals._traces.tree import outermost, parents_of, within
+from spanloop_evals._traces.tree import outermost, parents_of
 
 __all__ = [
     "Document",
@@ -34,5 +34,4 @@ __all__ = [
     "read_trace",
     "session_turns",
     "top_span",
-    "within",
 ]
