@@ -4,7 +4,7 @@ import time
 import pytest
 
 from spanloop_collector.store.traces.feedback import add_feedback
-from spanloop_collector.store.traces.scores import add_scores
+from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from tests.harness import new_trace_id, span
 
 
@@ -34,7 +34,7 @@ def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(a
         api.send(*old, *new, unpriced, *others, experiment)
     scores = [score(one, "fail") for one in old + new[:39]] + [score(one, "pass", revision=2) for one in new[:39]]
     scores += [score(unpriced, "pass", selected_by="feedback"), score(new[39], "error"), score(others[0], "pass")]
-    add_scores(api.store, scores)
+    add_scores(api.store, [StoredScore(**each) for each in scores])
     vote = {"project": "default", "trace_id": new[1].trace_id.hex(), "user_id": "v1"}
     add_feedback(api.store, [vote | {"feedback_id": str(n), "given_ns": n, "passed": n == 2} for n in (1, 2)])
 

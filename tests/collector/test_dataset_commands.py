@@ -7,7 +7,7 @@ import pytest
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
 from spanloop_collector.store.datasets.purge import find_holders, purge
-from spanloop_collector.store.traces.scores import add_scores
+from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._cases.files import read_cases
 from spanloop_evals._cases.model import dataset_version
 from tests.evals.runs import run_of
@@ -97,7 +97,7 @@ def test_a_query_adds_traces_with_their_failures_and_earlier_turns_and_the_cases
         }
         api.send(span(id, attributes=attributes, start_ns=time.time_ns()), service="shop")
     score = {"project": "default", "rule": "status", "subject": second, "trace_id": second, "level": "trace"}
-    add_scores(api.store, [score | {"evaluator": "real", "outcome": "fail", "reason": "wrong", "category": "factual"}])
+    add_scores(api.store, [StoredScore(**score, evaluator="real", outcome="fail", reason="wrong", category="factual")])
 
     assert "Added 1, updated 0, skipped 0" in api.cli("dataset", "add", "picked", "-w", "outcome=fail").stdout
     counts = api.post("/datasets/picked/traces", {"where": {"service": "shop"}})

@@ -50,4 +50,4 @@ def scores(access: CanRead, query: Annotated[ScoreQuery, Query()]) -> Any:
     """Current scores, the latest first. One that a late span or a retry has superseded is not listed."""
     after = position(query.cursor, BY_TIME)
     found = list_scores(access.store, access.project, query, query.limit + 1, after, query.details)
-    return page(found, query.limit, lambda score: (score["scored_ns"], score["score_id"]))
+    return page(found, query.limit, lambda score: (score.scored_ns, score.score_id))

@@ -10,8 +10,8 @@ from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.datasets.editing import RulePart, record_parts
-from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.scores import scores_of_subjects
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.scores import StoredScore, scores_of_subjects
 from spanloop_evals._evaluation import needs_earlier_turns
 from spanloop_evals._traces import earlier_turns
 
@@ -21,12 +21,14 @@ class _Standing:
     """All that the rule says of one trace or session, once the new scores are stored."""
 
     job: Job
-    failures: list[Row]
+    failures: list[StoredScore]
     kept: bool  # it passed, and is in the regression set's share
     rank: int
 
 
-def record_cases(store: Store, cache: TraceCache, live: LiveRule, base_url: str, scored: list[tuple[Job, Row]]) -> None:
+def record_cases(
+    store: Store, cache: TraceCache, live: LiveRule, base_url: str, scored: list[tuple[Job, StoredScore]]
+) -> None:
     """Call before storing the scores: a crash between the two repeats both, and this is safe to repeat."""
     rule = live.source.rule
     if not rule.dataset and not rule.regression_dataset:
@@ -53,20 +55,20 @@ def record_cases(store: Store, cache: TraceCache, live: LiveRule, base_url: str,
         record_parts(store, rule.project, dataset, its_parts)
 
 
-def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, Row]]) -> list[_Standing]:
+def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_Standing]:
     rule = live.source.rule
-    jobs = {score["subject"]: job for job, score in scored}
+    jobs = {score.subject: job for job, score in scored}
     # A trace's other spans may have been scored a moment ago, or not be among those that a backfill retries.
     others = scores_of_subjects(store, live.stored, list(jobs)) if rule.level == "span" else []
-    by_subject: dict[str, dict[str, Row]] = defaultdict(dict)
+    by_subject: dict[str, dict[str | None, StoredScore]] = defaultdict(dict)
     for score in [*others, *(score for _, score in scored)]:
-        by_subject[score["subject"]][score["span_id"]] = score
+        by_subject[score.subject][score.span_id] = score
     standings = []
     for subject, job in jobs.items():
         scores, target = by_subject[subject].values(), job.target
-        outcomes = {score["outcome"] for score in scores} - {"skipped"}
+        outcomes = {score.outcome for score in scores} - {"skipped"}
         drawn = target["selected_by"] == "hash" and target["draw"] < target["probability"] * rule.regression_share
-        failures = sorted((score for score in scores if score["outcome"] == "fail"), key=lambda score: score["span_id"])
+        failures = sorted((score for score in scores if score.outcome == "fail"), key=lambda score: score.span_id or "")
         kept = bool(rule.regression_dataset) and drawn and outcomes == {"pass"}
-        standings.append(_Standing(job, failures, kept, max(score["scored_ns"] for score in scores)))
+        standings.append(_Standing(job, failures, kept, max(score.scored_ns for score in scores)))
     return standings

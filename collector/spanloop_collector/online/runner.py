@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import threading
 import time
@@ -24,7 +23,7 @@ from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.scan import Pulse
 from spanloop_collector.store.rules.targets import OUTCOMES
 from spanloop_collector.store.rules.versions import SECOND_NS, Shard
-from spanloop_collector.store.traces.scores import add_scores
+from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._evaluation import Result
 
 log = logging.getLogger(__name__)
@@ -141,7 +140,7 @@ class Runner:
 
     def _save(self, finished: Finished, sweep: Sweep) -> None:
         shared, now_ns = self._shared, time.time_ns()
-        scored = [(job, self._row(job, result, sweep, now_ns)) for job, result in finished]
+        scored = [(job, self._stored(job, result, sweep, now_ns)) for job, result in finished]
         while True:
             try:
                 self._record_cases(scored)
@@ -152,28 +151,28 @@ class Runner:
                 if self._stopping.wait(2):
                     raise Stopped from None
         for _, row in scored:
-            shared.meters.scores.labels(*self._labels, row["outcome"]).inc()
-            if row["cost_usd"]:
-                shared.meters.cost.labels(*self._labels).inc(row["cost_usd"])
+            shared.meters.scores.labels(*self._labels, row.outcome).inc()
+            if row.cost_usd:
+                shared.meters.cost.labels(*self._labels).inc(row.cost_usd)
             if not sweep.backfill:
-                shared.meters.delay.labels(*self._labels).observe((now_ns - row["settled_ns"]) / SECOND_NS)
+                shared.meters.delay.labels(*self._labels).observe((now_ns - row.settled_ns) / SECOND_NS)
         if any(result.outcome != "skipped" for _, result in finished):
             self._unblock()
-        verdicts = (row for _, row in scored if row["outcome"] in ("pass", "fail"))
-        if self.live.stored.daily_budget_usd and any(row["cost_usd"] is None for row in verdicts):
+        verdicts = (row for _, row in scored if row.outcome in ("pass", "fail"))
+        if self.live.stored.daily_budget_usd and any(row.cost_usd is None for row in verdicts):
             self._warn("an evaluation reported no cost, so daily_budget_usd cannot count it; add the model to [prices]")
 
-    def _record_cases(self, scored: list[tuple[Job, Row]]) -> None:
+    def _record_cases(self, scored: list[tuple[Job, StoredScore]]) -> None:
         """A trace that cannot be made into a case keeps its score, and holds up no other."""
         try:
             record_cases(self._shared.store, self._shared.cache, self.live, self._shared.base_url, scored)
         except (ValueError, TypeError, RecursionError) as error:
-            subjects = {row["subject"] for _, row in scored}
+            subjects = {row.subject for _, row in scored}
             if len(subjects) == 1:
-                self._warn(f"the trace {scored[0][1]['trace_id']} cannot become a case ({type(error).__name__})")
+                self._warn(f"the trace {scored[0][1].trace_id} cannot become a case ({type(error).__name__})")
                 return
             for subject in subjects:
-                self._record_cases([each for each in scored if each[1]["subject"] == subject])
+                self._record_cases([each for each in scored if each[1].subject == subject])
 
     def _unblock(self) -> None:
         if self._sweeps.blocked:
@@ -181,26 +180,36 @@ class Runner:
             self._sweeps.note(None, blocked=False)
             self._pause_seconds = 1.0
 
-    def _row(self, job: Job, result: Result, sweep: Sweep, now_ns: int) -> Row:
-        target = job.target
-        return {
-            **self.live.stored.key,
-            **{key: target[key] for key in ("subject", "span_id", "session_id")},
-            "trace_id": job.scene.trace.trace_id,
-            **{key: target[key] for key in ("selected_by", "probability", "draw")},
-            **{key: getattr(result, key) for key in ("evaluator", "version", "guardrail")},
-            **{key: getattr(result, key) for key in ("outcome", "value", "reason", "category")},
-            "level": self.live.stored.level,
-            "revision": job.revision,
-            "scored_ns": now_ns,
-            "received_ns": target["first_ns"],
-            "settled_ns": target["settles_ns"],
-            "earlier_ids": [turn.trace_id for turn in job.scene.earlier],
-            "backfill_id": sweep.backfill.backfill_id if sweep.backfill else "",
-            "over_budget": result.reason == OVER_BUDGET,
-            "cost_usd": cost_of(result),
-            "details": json.dumps(result.details, ensure_ascii=False),
-        }
+    def _stored(self, job: Job, result: Result, sweep: Sweep, now_ns: int) -> StoredScore:
+        rule, target = self.live.stored, job.target
+        return StoredScore(
+            project=rule.project,
+            rule=rule.rule,
+            level=rule.level,
+            subject=target["subject"],
+            trace_id=job.scene.trace.trace_id,
+            span_id=target["span_id"] or None,
+            session_id=target["session_id"] or None,
+            revision=job.revision,
+            received_ns=target["first_ns"],
+            settled_ns=target["settles_ns"],
+            scored_ns=now_ns,
+            selected_by=target["selected_by"],
+            probability=target["probability"],
+            draw=target["draw"],
+            backfill_id=sweep.backfill.backfill_id if sweep.backfill else "",
+            evaluator=result.evaluator,
+            version=result.version,
+            guardrail=result.guardrail,
+            outcome=result.outcome,
+            over_budget=result.reason == OVER_BUDGET,
+            value=result.value,
+            reason=result.reason,
+            category=result.category,
+            cost_usd=cost_of(result),
+            details=result.details,
+            earlier_ids=[turn.trace_id for turn in job.scene.earlier],
+        )
 
     def _warn(self, message: str) -> None:
         if message != self._sweeps.last_error:

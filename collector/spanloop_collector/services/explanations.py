@@ -12,7 +12,7 @@ from spanloop_collector.services.rule_status import trouble
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.targets import OUTCOMES, standing
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, current_rules, progress
-from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_evals._evaluation import Level
 from spanloop_evals._traces import Trace
 
@@ -37,7 +37,7 @@ def _explanation(store: Store, rule: RuleVersion, trace: Trace, marks: list[Row]
     targets = standing(store, rule, subject) if subject and not trace.origin else []
     holder = next((row["scored_trace_id"] for row in targets if row["outcome"]), None)
     found = scores_of_traces(store, rule.project, [holder]).get(holder, []) if holder else []
-    scores = [score for score in found if score["rule"] == rule.rule]
+    scores = [score for score in found if score.rule == rule.rule]
     state: State
     if trace.origin:
         state, why = "excluded", f"Its origin is {trace.origin!r}, and only production traffic is evaluated."
@@ -52,12 +52,12 @@ def _explanation(store: Store, rule: RuleVersion, trace: Trace, marks: list[Row]
     return Explanation(rule=rule.rule, level=rule.level, state=state, why=why, scores=scores)
 
 
-def _scored(rule: RuleVersion, scores: list[Row], target: Row) -> str:
+def _scored(rule: RuleVersion, scores: list[StoredScore], target: Row) -> str:
     first = scores[0]
-    selected = _selected(first["selected_by"], target["draw"], first["probability"])
+    selected = _selected(first.selected_by, target["draw"], first.probability)
     if rule.level != "span":
-        return f"{selected} Result: {first['outcome']}" + (f" ({first['reason']})." if first["reason"] else ".")
-    counts = Counter(score["outcome"] for score in scores)
+        return f"{selected} Result: {first.outcome}" + (f" ({first.reason})." if first.reason else ".")
+    counts: Counter[str] = Counter(score.outcome for score in scores)
     return (
         f"{selected} Results of its spans: {', '.join(f'{counts[each]} {each}' for each in OUTCOMES if counts[each])}."
     )

@@ -7,20 +7,20 @@ from collections.abc import Iterable, Sequence
 from spanloop_collector.services.stored_traces import StoredTraces
 from spanloop_collector.store.datasets.editing import Picked
 from spanloop_collector.store.engine.batches import batches
-from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import IDS_PER_QUERY, get_traces
 from spanloop_evals._cases import Case, Failure, case_from_trace
 from spanloop_evals._traces import Span, Trace, earlier_turns
 
 
-def case_of_trace(trace: Trace, scores: Iterable[Row], earlier: Sequence[Trace], base_url: str) -> Case:
+def case_of_trace(trace: Trace, scores: Iterable[StoredScore], earlier: Sequence[Trace], base_url: str) -> Case:
     """Return the one case of a trace, which carries each failure among the scores.
 
     If only spans failed, the case's source is the first of them.
     """
     spans = {span.span_id: span for span in trace.spans}
-    failed = [(score, spans.get(score["span_id"])) for score in scores if score["outcome"] == "fail"]
+    failed = [(score, spans.get(score.span_id or "")) for score in scores if score.outcome == "fail"]
     failures = [_failure(score, span) for score, span in failed]
     first = failed[0][1] if failed and all(span for _, span in failed) else None
     return case_from_trace(trace, failures, first, earlier, url=f"{base_url}/traces/{trace.trace_id}")
@@ -37,14 +37,14 @@ def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_u
     return found
 
 
-def _failure(score: Row, span: Span | None) -> Failure:
+def _failure(score: StoredScore, span: Span | None) -> Failure:
     return Failure(
-        evaluator=score["evaluator"],
-        version=score["version"] or None,
-        reason=score["reason"] or None,
-        category=score["category"] or None,
-        rule=score["rule"],
-        level="session" if score["level"] == "session" else None,
+        evaluator=score.evaluator,
+        version=score.version or None,
+        reason=score.reason or None,
+        category=score.category or None,
+        rule=score.rule,
+        level="session" if score.level == "session" else None,
         span_kind=span.kind if span else None,
         span_name=(span.tool_name or span.name) if span else None,
     )

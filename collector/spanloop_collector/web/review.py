@@ -161,7 +161,7 @@ def _target_page(
     scores = []
     if verdict is not None:
         found = scores_of_traces(visit.store, visit.project, [trace.trace_id], details=True).get(trace.trace_id, [])
-        scores = [s for s in found if queue.about == OVERALL or (s["rule"], s["span_id"]) == (queue.about, span_id)]
+        scores = [s for s in found if queue.about == OVERALL or (s.rule, s.span_id) == (queue.about, span_id)]
     return _page(
         visit,
         queue,

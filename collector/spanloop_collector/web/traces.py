@@ -10,12 +10,11 @@ from fastapi import APIRouter, HTTPException, Response
 from spanloop_collector.api import traces as api
 from spanloop_collector.http.context import TRACE_ID, TraceId
 from spanloop_collector.services.explanations import explain_trace
-from spanloop_collector.store.engine.connection import Row
 from spanloop_collector.store.review.labels import labels_of
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.feedback import get_feedback
-from spanloop_collector.store.traces.scores import scores_of_traces
+from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_trace, get_traces
 from spanloop_collector.web import waterfall
 from spanloop_collector.web.filtering import Filtered, PageNumber, paged
@@ -53,11 +52,11 @@ def trace_page(
 ) -> Response:
     trace = stored_trace(visit, trace_id)
     scores = _scores(visit, trace.trace_id)
-    failed = {score["span_id"] for score in scores if score["outcome"] == "fail"}
+    failed = {score.span_id for score in scores if score.outcome == "fail" and score.span_id}
     chosen = next((each for each in trace.spans if each.span_id == span), None) or waterfall.first_to_read(
         trace, failed
     )
-    plumbing = waterfall.plumbing(trace) - {score["span_id"] for score in scores}
+    plumbing = waterfall.plumbing(trace) - {score.span_id for score in scores}
     every = every or chosen.span_id in plumbing
     tree = waterfall.rows(trace, set() if every else plumbing)
     place = next(place for place, row in enumerate(tree) if row.span is chosen)
@@ -97,5 +96,5 @@ def stored_trace(visit: Visit, trace_id: str) -> Trace:
     return trace
 
 
-def _scores(visit: Visit, trace_id: str) -> list[Row]:
+def _scores(visit: Visit, trace_id: str) -> list[StoredScore]:
     return scores_of_traces(visit.store, visit.project, [trace_id], details=True).get(trace_id, [])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,14 +14,51 @@ from pydantic import BaseModel, ConfigDict, Field
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion
+from spanloop_evals._evaluation import Level, Outcome
 
 Position = tuple[int, str]  # when a score was made, and its id
 
 _FIELDS = (
-    "rule, subject, span_id, revision, scored_ns, received_ns, settled_ns, level, trace_id, session_id, evaluator,"
-    " version, guardrail, selected_by, probability, outcome, value, reason, category, cost_usd"
+    "project, rule, subject, span_id, revision, scored_ns, received_ns, settled_ns, level, trace_id, session_id,"
+    " evaluator, version, guardrail, selected_by, probability, draw, backfill_id, over_budget, outcome, value, reason,"
+    " category, cost_usd"
 )
 _SCORE_ID = "lower(hex(sipHash128(rule, subject, span_id, version, revision)))"
+
+SelectedBy = Literal["hash", "error", "feedback"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredScore:
+    """One result of a rule for one span, trace or session."""
+
+    project: str
+    rule: str
+    level: Level = "trace"
+    subject: str  # the trace's id, or the session's for a session rule
+    trace_id: str  # for a session, its last turn
+    span_id: str | None = None
+    session_id: str | None = None
+    revision: int = 0  # how many spans the subject had
+    received_ns: int = 0
+    settled_ns: int = 0
+    scored_ns: int = 0
+    selected_by: SelectedBy = "hash"
+    probability: float = 1.0
+    draw: float = 0.0
+    backfill_id: str = ""
+    evaluator: str = ""
+    version: str = ""
+    guardrail: bool = False
+    outcome: Outcome
+    over_budget: bool = False
+    value: float | None = None
+    reason: str | None = None
+    category: str | None = None
+    cost_usd: float | None = None
+    details: dict[str, Any] | None = None  # can be long, so it is read only on request
+    earlier_ids: Sequence[str] = ()  # the other traces that the evaluator saw; stored for deletion, and not read back
+    score_id: str = ""  # derived on reading
 
 
 class ScoreFilter(BaseModel):
@@ -50,13 +89,13 @@ def scored_traces(by_rule: bool, by_outcome: bool) -> str:
     return f"SELECT trace_id FROM ({scores})" + (" WHERE outcome = {outcome:String}" if by_outcome else "")
 
 
-def add_scores(store: Store, rows: Sequence[Row]) -> None:
-    store.insert("scores", rows)
+def add_scores(store: Store, scores: Sequence[StoredScore]) -> None:
+    store.insert("scores", [_row(score) for score in scores])
 
 
 def scores_of_traces(
     store: Store, project: str, trace_ids: Sequence[str], details: bool = False
-) -> dict[str, list[Row]]:
+) -> dict[str, list[StoredScore]]:
     """Current scores by trace id. A session's score is with its last trace."""
     among = "trace_id IN {ids:Array(String)}"
     scores = current(_same_subject(among), f"{_FIELDS}, details" if details else _FIELDS)
@@ -68,14 +107,14 @@ def scores_of_traces(
     return dict(found)
 
 
-def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[Row]:
+def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[StoredScore]:
     sql = current(f"{OF_RULE} AND subject IN {{ids:Array(String)}}")
-    return [row for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
+    return [_score(row) for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
 
 
 def list_scores(
     store: Store, project: str, where: ScoreFilter, limit: int, after: Position | None = None, details: bool = False
-) -> list[Row]:
+) -> list[StoredScore]:
     """Current scores, the latest first."""
     given = where.model_dump(include=set(ScoreFilter.model_fields), exclude_none=True)
     exact = {key: f"{key} = {{{key}:String}}" for key in given}
@@ -97,17 +136,23 @@ def list_scores(
         return [_score(row) for row in rows]
     # A judge's prompts are long, so they are read for one page and never sorted.
     whole = scores_of_traces(store, project, list({row["trace_id"] for row in rows}), details=True)
-    kept = {score["score_id"]: score["details"] for scores in whole.values() for score in scores}
-    return [{**_score(row), "details": kept.get(row["score_id"])} for row in rows]
+    kept = {score.score_id: score.details for scores in whole.values() for score in scores}
+    return [replace(_score(row), details=kept.get(row["score_id"])) for row in rows]
 
 
 def _same_subject(condition: str) -> str:
     return f"(rule, subject) IN (SELECT rule, subject FROM scores WHERE project = {{project:String}} AND {condition})"
 
 
-def _score(row: Row) -> Row:
-    del row["subject"]
+def _row(score: StoredScore) -> Row:
+    row = {field.name: getattr(score, field.name) for field in fields(score) if field.name != "score_id"}
+    row["span_id"], row["session_id"] = score.span_id or "", score.session_id or ""
+    row["details"] = json.dumps(score.details or {}, ensure_ascii=False)
+    return row
+
+
+def _score(row: Row) -> StoredScore:
     row["span_id"], row["session_id"] = row["span_id"] or None, row["session_id"] or None
     if "details" in row:
         row["details"] = orjson.loads(row["details"])
-    return row
+    return StoredScore(**row)
