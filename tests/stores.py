@@ -66,7 +66,7 @@ def fresh_place(tmp_path_factory, request):
         if server:
             # A test's one collector stands for a collector and its worker, so that the rules' SQL meets the server too.
             patch = stack.enter_context(pytest.MonkeyPatch.context())
-            patch.setattr("spanloop_collector.server.Online", lambda *arguments: Online(*arguments[:4]))
+            patch.setattr("spanloop_collector.server.Online", lambda *arguments: Online(*arguments[:5]))
 
         def place():
             if not server:

@@ -61,7 +61,8 @@ class Collector:
             self._registry = CollectorRegistry()
             ProcessCollector(registry=self._registry)
             base_url = (settings.public_url or self.url).rstrip("/")
-            online = Online(self.store, settings.config, self._registry, base_url, (0, 1) if self._evaluates else None)
+            shard = (0, 1) if self._evaluates else None
+            online = Online(self.store, settings.config, self._registry, base_url, settings.intervals, shard)
             self.services = Services(self.store, gate, online, base_url)
             self._receiver = Receiver(self.store, lambda: online.prices, self._registry)
             self._undo = undo.pop_all()

@@ -16,6 +16,24 @@ class StartupError(Exception):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Intervals:
+    """How often online evaluation does its chores, in seconds. Tests shorten these; no flag or config key sets them.
+
+    Most are lower bounds: a chore comes less often when the collector is idle, or when the config allows it.
+    """
+
+    tick: float = 0.2  # between a rule's checks for a sweep that is ready
+    sweep: float = 1  # between two searches for due work
+    recheck: float = 10  # between two searches for rows that became visible late
+    overlap: float = 60  # how late that may be; it covers a slow insert, and clocks that differ
+    activity: float = 0.5  # between two queries for the latest arrival
+    config: float = 0.5  # between two checks of the config file
+    budget: float = 2  # between two adjustments of a budgeted rule's rate
+    alerts: float = 1  # between two checks for one kind of incident
+    retry: float = 1  # the first pause after a failure
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     config: Path | None = None
     data: Path = DEFAULT_DATA
@@ -27,3 +45,4 @@ class Settings:
     public_url: str | None = None
     require_keys: bool = False
     retention_days: float | None = None
+    intervals: Intervals = field(default_factory=Intervals)

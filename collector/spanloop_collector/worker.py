@@ -36,7 +36,9 @@ class Worker:
             )
             total.labels(index).set(shards)
             base_url = (settings.public_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
-            self._online = Online(self._store, settings.config, self._registry, base_url, shard=(index, shards))
+            self._online = Online(
+                self._store, settings.config, self._registry, base_url, settings.intervals, (index, shards)
+            )
             self._undo = undo.pop_all()
         url = f"http://{host_port(settings.host, self._socket.getsockname()[1])}"
         self._greeting = f"The worker for shard {index}/{shards} is listening on {url}"

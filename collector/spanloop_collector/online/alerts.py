@@ -17,7 +17,6 @@ from spanloop_collector.store.traces.scores import scores_of_traces
 
 log = logging.getLogger(__name__)
 
-GUARDRAIL_SECONDS = 3
 MAX_RETRY_SECONDS = 600
 _INSERT_NS = 2 * SECOND_NS  # a score can be read this long after the time that it bears
 
@@ -32,7 +31,7 @@ class Alerting:
         self._last: dict[Topic, Incident] | None = None
         self._unsent: list[Incident] = []
         self._next_at: dict[str, float] = {}
-        self._retry_at, self._retry_seconds = 0.0, 1.0
+        self._retry_at, self._retry_seconds = 0.0, shared.intervals.retry
         self._guarded_ns = time.time_ns()  # when guardrails were last looked at
 
     def turn(self, plan: Plan) -> None:
@@ -42,10 +41,10 @@ class Alerting:
             self._unsent = [
                 each for each in incidents if not each.delivered_ns and (each.delivery_error or not each.resolved_ns)
             ]
-        limits = plan.config.alerts
+        limits, least = plan.config.alerts, self._shared.intervals.alerts
         checks = (
-            (("guardrail",), GUARDRAIL_SECONDS * (3 if self._shared.idle else 1), self._guardrails),
-            (("stalled",), min(max(limits.stalled_seconds / 10, 1), 60), self._stalls),
+            (("guardrail",), least * (9 if self._shared.idle else 3), self._guardrails),
+            (("stalled",), min(max(limits.stalled_seconds / 10, least), 60), self._stalls),
             (("pass_rate", "latency", "cost"), signs.drift_seconds(limits), self._drifts),
         )
         for kinds, seconds, check in checks:
@@ -121,7 +120,7 @@ class Alerting:
                     log.error("Incident %s has not been announced: %s", incident.incident_id, failure)
                     self._change(incident, delivery_error=failure)
                 return
-            self._retry_seconds = 1
+            self._retry_seconds = self._shared.intervals.retry
             self._change(incident, delivered_ns=time.time_ns(), delivery_error=None)
 
     def _reasons(self, incident: Incident) -> dict[str, str | None]:

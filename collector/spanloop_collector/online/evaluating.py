@@ -27,10 +27,13 @@ class Blocked(Exception):
 class Evaluating:
     """One rule's worker in one shard. It starts with the first job."""
 
-    def __init__(self, live: LiveRule, shards: int, stopping: threading.Event, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, live: LiveRule, shards: int, retry_seconds: float, stopping: threading.Event, warn: Callable[[str], None]
+    ) -> None:
         self._live = live
         self._stopping = stopping
         self._warn = warn
+        self._retry_seconds = retry_seconds
         per_minute = live.source.rule.max_per_minute
         self._gap_seconds = 60 * shards / per_minute if per_minute else 0.0
         self._worker: Worker | None = None
@@ -108,7 +111,9 @@ class Evaluating:
             raise Blocked(refusal.reason)
         if faults:
             self._warn(f"{faults[0].reason}; it will be tried again")
-            if self._stopping.wait(max(result.details.get("retry_after_seconds", 1) for result in faults)):
+            if self._stopping.wait(
+                max(result.details.get("retry_after_seconds", self._retry_seconds) for result in faults)
+            ):
                 raise Stopped
 
     def _started(self) -> Worker:

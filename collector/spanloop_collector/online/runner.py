@@ -18,6 +18,7 @@ from spanloop_collector.online.sweeps import Sweep, Sweeps
 from spanloop_collector.online.worker import cost_of
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
+from spanloop_collector.settings import Intervals
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.scan import Pulse
@@ -28,7 +29,6 @@ from spanloop_evals._evaluation import Result
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.2
 IDLE_NS = 60 * SECOND_NS
 MAX_PAUSE_SECONDS = 60
 SAVE_SECONDS = 0.75  # results that trickle in are stored together, as each insert makes a part
@@ -41,6 +41,7 @@ class Shared:
     store: Store
     shard: Shard
     base_url: str
+    intervals: Intervals
     meters: Meters
     cache: TraceCache
     pulse: Pulse = field(default_factory=Pulse)
@@ -57,10 +58,10 @@ class Runner:
         self._shared = shared
         self._labels = live.stored.project, live.stored.rule
         self._stopping = threading.Event()
-        self._sweeps = Sweeps(shared.store, live, shared.shard)
-        self._evaluating = Evaluating(live, shared.shard.of, self._stopping, self._warn)
+        self._sweeps = Sweeps(shared.store, live, shared.shard, shared.intervals)
+        self._evaluating = Evaluating(live, shared.shard.of, shared.intervals.retry, self._stopping, self._warn)
         self._due_since_ns: int | None = None
-        self._pause_seconds = 1.0
+        self._pause_seconds = shared.intervals.retry
         self._thread = threading.Thread(target=self._run, name=f"spanloop-rule-{live.stored.rule}", daemon=True)
 
     def start(self) -> None:
@@ -87,12 +88,12 @@ class Runner:
         pause = 0.0
         while not self._stopping.wait(pause):
             try:
-                pause = 0 if self._step() else self._sweeps.seconds_to_next(TICK_SECONDS)
+                pause = 0 if self._step() else self._sweeps.seconds_to_next()
             except Stopped:
                 break
             except StoreError as error:
                 self._warn(f"the store failed: {error}")
-                pause = 2
+                pause = 2 * self._shared.intervals.retry
             except Exception as error:
                 expected = isinstance(error, Blocked)
                 if not self._sweeps.blocked:
@@ -148,7 +149,7 @@ class Runner:
                 break
             except StoreError as error:
                 self._warn(f"the store failed: {error}")
-                if self._stopping.wait(2):
+                if self._stopping.wait(2 * shared.intervals.retry):
                     raise Stopped from None
         for _, row in scored:
             shared.meters.scores.labels(*self._labels, row.outcome).inc()
@@ -178,7 +179,7 @@ class Runner:
         if self._sweeps.blocked:
             log.info("Rule %s is running again", self._labels[1])
             self._sweeps.note(None, blocked=False)
-            self._pause_seconds = 1.0
+            self._pause_seconds = self._shared.intervals.retry
 
     def _stored(self, job: Job, result: Result, sweep: Sweep, now_ns: int) -> StoredScore:
         rule, target = self.live.stored, job.target

@@ -18,7 +18,7 @@ from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
-from spanloop_collector.settings import StartupError
+from spanloop_collector.settings import Intervals, StartupError
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import scan
@@ -42,6 +42,7 @@ class Online:
         config: Path | None,
         registry: CollectorRegistry,
         base_url: str,
+        intervals: Intervals,
         shard: tuple[int, int] | None = (0, 1),
     ) -> None:
         self.prices = Prices(None)
@@ -49,7 +50,8 @@ class Online:
         self.config_error: str | None = None  # why the file's latest edit was refused
         self._path = config
         self._evaluates = shard is not None
-        self._shared = Shared(store, Shard(*shard or ()), base_url, Meters(registry), TraceCache(store))
+        self._intervals = intervals
+        self._shared = Shared(store, Shard(*shard or ()), base_url, intervals, Meters(registry), TraceCache(store))
         self._alerting = Alerting(self._shared)
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -102,7 +104,7 @@ class Online:
             except Exception as error:
                 if not failing:
                     log.error("Online evaluation will try again: %s", error, exc_info=not isinstance(error, StoreError))
-                pause, failing = 2, True
+                pause, failing = 2 * self._intervals.retry, True
 
     def _adopt(self, plan: Plan) -> None:
         self._plan, self._pending_ns = plan, time.time_ns()
@@ -128,7 +130,7 @@ class Online:
         self._enforce()
         if self._evaluates:
             self._match_runners()
-        return 0.5
+        return self._intervals.config
 
     def _reload(self, seen: Stamps) -> None:
         assert self._path
@@ -166,23 +168,24 @@ class Online:
         if shared.idle:
             shared.cache.clear()
         # An arrival need only be known by the time that it settles.
-        return min(max(self._plan.config.online.quiet_seconds / 2, 2 if shared.idle else 0.5), 5)
+        least = self._intervals.activity * (4 if shared.idle else 1)
+        return min(max(self._plan.config.online.quiet_seconds / 2, least), 5)
 
     def _keep_budgets(self) -> float:
         started, store, idle = time.monotonic(), self._shared.store, self._shared.idle
         # Counting an hour's traffic takes longer as it grows, so it is held to a share of the time.
         last, took = self._budgets_kept
-        rested = started - last > (60 if idle else min(max(15 * took, 2), 60))
+        rested = started - last > (60 if idle else min(max(15 * took, self._intervals.budget), 60))
         if rested and any(budget.has_budget(live.stored) for live in self._plan.rules):
             for rule in filter(budget.has_budget, rules.current_rules(store)):
                 if not idle or rule.rate < rule.sample:
                     budget.adjust_rate(store, rule, time.time_ns())
             self._budgets_kept = started, time.monotonic() - started
-        return 1
+        return self._intervals.budget / 2
 
     def _keep_watch(self) -> float:
         self._alerting.turn(self._plan)
-        return 0.5
+        return self._intervals.alerts / 2
 
     def _tidy(self) -> float:
         rules.prune_progress(self._shared.store, time.time_ns() - DAY_NS)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spanloop_collector.online.plan import LiveRule
+from spanloop_collector.settings import Intervals
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules import scan, targets
@@ -20,7 +21,6 @@ from spanloop_collector.store.rules import versions as rules
 from spanloop_collector.store.rules.scan import Candidate, Pulse
 from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Reach, Shard
 
-OVERLAP_NS = 60 * SECOND_NS  # covers a slow insert, and clocks that differ
 PAGE = 2000
 
 _STRETCH_NS = 60 * SECOND_NS
@@ -46,7 +46,8 @@ class Sweep:
 
 
 class Sweeps:
-    def __init__(self, store: Store, live: LiveRule, shard: Shard) -> None:
+    def __init__(self, store: Store, live: LiveRule, shard: Shard, intervals: Intervals) -> None:
+        self._intervals = intervals
         self.blocked = False
         self.last_error = ""
         self._last_error_ns = 0
@@ -68,9 +69,9 @@ class Sweeps:
         live = [each for each in self._sweeps if each.next_at <= now and each.after[0] <= each.limit_ns(pulse)]
         return live + self._backfills[:1]
 
-    def seconds_to_next(self, most: float) -> float:
+    def seconds_to_next(self) -> float:
         now = time.monotonic()
-        return min([most, *(each.next_at - now for each in self._sweeps if each.next_at > now)])
+        return min([self._intervals.tick, *(each.next_at - now for each in self._sweeps if each.next_at > now)])
 
     def page(self, sweep: Sweep, pulse: Pulse) -> Iterator[list[Row]]:
         """Due targets. The cursor moves only once the caller has taken them all without an exception."""
@@ -128,17 +129,18 @@ class Sweeps:
         return due
 
     def _resume(self) -> None:
-        store, rule = self._store, self._rule
+        store, rule, intervals = self._store, self._rule, self._intervals
         done_ns = rules.watermark(rules.progress(store, rule.project), rule.rule, shard=self._shard)
         after = done_ns or rules.first_in_force(store, rule), ""
         self._reach = rules.reach(store, rule, after[0] - _LATE_NS)
 
         def trailing(wait_ns: int, only: str | None = None) -> Sweep:
             # A look costs the same for one trace as for hundreds, and matters less after a long wait.
-            return Sweep(after, wait_ns, min(max(wait_ns / SECOND_NS / 30, 1), 10), only)
+            return Sweep(after, wait_ns, min(max(wait_ns / SECOND_NS / 30, intervals.sweep), intervals.recheck), only)
 
         rootless = [] if rule.level == "session" else [trailing(rule.rootless_quiet_ns, "rootless")]
-        self._sweeps = [trailing(rule.quiet_ns), *rootless, Sweep(after, rule.rootless_quiet_ns + OVERLAP_NS, 10)]
+        recheck = Sweep(after, rule.rootless_quiet_ns + round(intervals.overlap * SECOND_NS), intervals.recheck)
+        self._sweeps = [trailing(rule.quiet_ns), *rootless, recheck]
 
     def _find_backfills(self) -> None:
         marks = rules.progress(self._store, self._rule.project)

@@ -3,24 +3,24 @@
 import asyncio
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry
 
-from spanloop_collector.online import sweeps
 from spanloop_collector.online.service import Online
 from spanloop_collector.services.budgets import affordable_rate
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.rules.figures import Spent
 from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Shard, watermark
 from spanloop_collector.store.traces import spans
-from tests.collector.online.rig import rule, scores, send, write_config
+from tests.collector.online.rig import FAST, rule, scores, send, write_config
 from tests.harness import wait_for
 
 
 @contextmanager
 def evaluating(store, config, shard):
-    online = Online(store, config, CollectorRegistry(), "http://collector", shard=shard)
+    online = Online(store, config, CollectorRegistry(), "http://collector", replace(FAST, overlap=5), shard)
     asyncio.run(online.start())
     try:
         yield
@@ -29,7 +29,6 @@ def evaluating(store, config, shard):
 
 
 def test_shards_split_the_work_through_a_new_count_an_outage_and_a_slow_insert(tmp_path, api, monkeypatch):
-    monkeypatch.setattr(sweeps, "OVERLAP_NS", 5 * 10**9)
     config = write_config(tmp_path, rule("split"))
     with evaluating(api.store, config, None):
         ids = send(api, *["fine"] * 60)
