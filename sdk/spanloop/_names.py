@@ -57,3 +57,9 @@ FEEDBACK_COMMENT = "spanloop.feedback.comment"
 FROM_SOURCE = frozenset(
     {OPERATION, KIND, AGENT_NAME, TOOL_NAME, TOOL_READ_ONLY, CODE_FUNCTION, CODE_FILE, CODE_LINE, ORIGIN, ENDING}
 )
+
+# For each attribute that holds content, the flags that say how it differs from the real value.
+_INPUTS = (INPUT, TOOL_ARGUMENTS, INPUT_MESSAGES, "input.value")
+_OUTPUTS = (OUTPUT, TOOL_RESULT, OUTPUT_MESSAGES, DOCUMENTS, "output.value")
+CUT_FLAGS = dict.fromkeys(_INPUTS, INPUT_CUT) | dict.fromkeys(_OUTPUTS, OUTPUT_CUT)
+REDACTED_FLAGS = dict.fromkeys(_INPUTS, INPUT_REDACTED) | dict.fromkeys(_OUTPUTS, OUTPUT_REDACTED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 from opentelemetry.sdk.trace import Event
@@ -13,10 +13,8 @@ from opentelemetry.trace import Link, Status
 from . import _names, _state
 from ._patterns import REDACTED
 from ._redaction import Redactor
+from ._span import Span
 from ._values import clean_text, cut_text, snapshot, to_json_value
-
-if TYPE_CHECKING:
-    from ._span import Span
 
 # Redacting these would merge unrelated users and sessions, or break what the collector groups by.
 _IDENTIFIERS = frozenset({_names.SESSION_ID, _names.USER_ID, _names.VARIANTS, _names.FEEDBACK_TRACE_ID, "session.id"})
@@ -32,18 +30,17 @@ _NOT_CONTENT = re.compile(
     r"|(error|exception)\.type|http\.(request\.method|method|route)|server\.address|(db|rpc)\.system(\.name)?"
     r"|spanloop\.tags"
 )
-_INPUTS = (_names.INPUT, _names.TOOL_ARGUMENTS, _names.INPUT_MESSAGES, "input.value")
-_OUTPUTS = (_names.OUTPUT, _names.TOOL_RESULT, _names.OUTPUT_MESSAGES, _names.DOCUMENTS, "output.value")
-CUT_FLAGS = dict.fromkeys(_INPUTS, _names.INPUT_CUT) | dict.fromkeys(_OUTPUTS, _names.OUTPUT_CUT)
-_REDACTED_FLAGS = dict.fromkeys(_INPUTS, _names.INPUT_REDACTED) | dict.fromkeys(_OUTPUTS, _names.OUTPUT_REDACTED)
 _LARGEST_PARSED = 16 * 1024 * 1024
 _LONGEST_NAME = 1024
 
+active_redactor: Redactor | None = None  # set by `init`
+
 
 def current_redactor() -> Redactor:
-    if _state.redactor is None:
-        _state.redactor = Redactor()
-    return _state.redactor
+    global active_redactor
+    if active_redactor is None:
+        active_redactor = Redactor()
+    return active_redactor
 
 
 def recorded(value: Any) -> Any:
@@ -87,7 +84,7 @@ def _attributes(given: Any, redactor: Redactor, echoes: list[str], keep: bool, o
     for key, value in (given or {}).items():
         if key in _VERBATIM:
             result[key] = value
-        elif key in CUT_FLAGS:
+        elif key in _names.CUT_FLAGS:
             if keep:
                 _add_content(result, key, value, redactor, echoes, own)
         elif _NOT_CONTENT.fullmatch(key := _name(key, redactor)):
@@ -105,13 +102,13 @@ def _add_content(
     value, cut = _fitted(value)
     result[key] = redacted = redactor.value(value, echoes)
     if cut:
-        result[CUT_FLAGS[key]] = True
+        result[_names.CUT_FLAGS[key]] = True
     if redacted != value:
-        result[_REDACTED_FLAGS[key]] = True
+        result[_names.REDACTED_FLAGS[key]] = True
         if own and isinstance(value, str) and value[:1] not in '{["':  # it was a bare number, and must stay JSON
             result[key] = orjson.dumps(redacted).decode()
     elif isinstance(value, str) and REDACTED in value:  # capture met a SecretStr
-        result[_REDACTED_FLAGS[key]] = True
+        result[_names.REDACTED_FLAGS[key]] = True
 
 
 def _fitted(value: Any) -> tuple[Any, bool]:

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from opentelemetry.trace import TraceFlags
 
 from . import _names, _state
+from ._finished import add_processor
 from ._guard import contain, warn_once
 from ._ids import PrivateIds
 from ._privacy import current_redactor
@@ -113,8 +114,6 @@ class _RecordAgentWork(Sampler):
 class _Provider(TracerProvider):
     def add_span_processor(self, span_processor: SpanProcessor) -> None:
         """Let a processor that the host adds to the global provider see the decorators' spans too."""
-        from ._listen import add_processor
-
         super().add_span_processor(span_processor)
         add_processor(span_processor)
 

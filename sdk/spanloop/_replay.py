@@ -36,6 +36,9 @@ class Block:
     only: Callable[[], bool] | None = None
 
 
+_blocks: tuple[Block, ...] = ()  # the last answers first
+
+
 @contextmanager
 def replaying(answer: Callable[[ToolCall], Any], only: Callable[[], bool] | None = None) -> Iterator[None]:
     """Send every call of a decorated tool, from any thread, to `answer`, which returns, raises or gives RUN_LIVE.
@@ -55,7 +58,7 @@ def replaying(answer: Callable[[ToolCall], Any], only: Callable[[], bool] | None
 
 
 def current_answer() -> Callable[[ToolCall], Any] | None:
-    return next((block.answer for block in reversed(_state.replays) if block.only is None or block.only()), None)
+    return next((block.answer for block in reversed(_blocks) if block.only is None or block.only()), None)
 
 
 def permitted(reply: Any, name: str, read_only: bool) -> Any:
@@ -65,10 +68,12 @@ def permitted(reply: Any, name: str, read_only: bool) -> Any:
 
 
 def _switch(change: Callable[[tuple[Block, ...]], tuple[Block, ...]]) -> None:
+    global _blocks
     with _lock:
-        _state.replays = change(_state.replays)
+        _blocks = change(_blocks)
+        _state.replaying = bool(_blocks)
         _state.refresh()
-        if any(block.only is None for block in _state.replays):
+        if any(block.only is None for block in _blocks):
             os.environ[_VARIABLE] = "1"
         else:
             os.environ.pop(_VARIABLE, None)

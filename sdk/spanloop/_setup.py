@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 
-from . import _instrument, _provider, _state
+from . import _instrument, _privacy, _provider, _state
 from ._guard import contain, logger
 from ._patterns import PII
 from ._redaction import Redactor
@@ -78,7 +78,7 @@ def init(
         previous, _given = _state.delivery, given
         _state.capture = _capture_by_default() if capture is None else capture
         _state.control_flow = (control_flow,) if isinstance(control_flow, (str, type)) else tuple(control_flow)
-        _state.redactor, _state.resource, _state.max_value_bytes = redactor, resource, max_value_bytes
+        _privacy.active_redactor, _state.resource, _state.max_value_bytes = redactor, resource, max_value_bytes
         _state.delivery = delivery
         _state.refresh()
         if delivery is not None:
@@ -109,7 +109,7 @@ def shutdown() -> bool:
         delivery, _state.delivery, _given = _state.delivery, None, None
         _state.refresh()
         delivered = delivery is None or delivery.close()
-        _state.redactor, _state.resource, _state.capture, _state.control_flow = None, None, True, ()
+        _privacy.active_redactor, _state.resource, _state.capture, _state.control_flow = None, None, True, ()
         _state.max_value_bytes = _state.DEFAULT_VALUE_BYTES
         return delivered
 

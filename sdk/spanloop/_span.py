@@ -16,7 +16,6 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode
 from . import _genai, _names, _state
 from ._endings import ending_of
 from ._guard import contain, warn_once
-from ._privacy import CUT_FLAGS
 from ._values import Walk, snapshot, type_name
 
 MAX_ITEMS = 10_000  # of attributes, of events and of links; OpenInference writes several attributes a message
@@ -193,7 +192,7 @@ class Span(trace.Span, ReadableSpan):
             self._attributes[key] = text
             self._size += len(text) if text.isascii() else size_of(text)
             if cut or over_budget:
-                self._attributes[CUT_FLAGS[key]] = True
+                self._attributes[_names.CUT_FLAGS[key]] = True
 
     def _record_as(self, key: str, value: Any, shape: Any, *arguments: str) -> None:
         if self._capture and self._end_time is None:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanProcessor
 
-    from ._delivery import Delivery
-    from ._redaction import Redactor
-    from ._replay import Block
-    from ._span import Span
+
+class Exporter(Protocol):
+    """What the rest of the SDK uses of `Delivery`."""
+
+    exit_seconds: float
+    dropped: int
+
+    def add(self, span: Any) -> None: ...
+    def flush(self, timeout: float) -> bool: ...
+    def close(self) -> bool: ...
+    def reset(self) -> None: ...
+
 
 tracing = False  # spans have somewhere to go
+replaying = False
 engaged = False  # tracing or replaying: a decorator has work to do
 
-delivery: Delivery | None = None
-listeners: tuple[Callable[[Span], None], ...] = ()
-replays: tuple[Block, ...] = ()  # the last answers first
+delivery: Exporter | None = None
+listeners: tuple[Callable[[Any], None], ...] = ()  # each is called with every span that ends
 
-redactor: Redactor | None = None
 resource: Resource | None = None
 capture = True
 max_value_bytes = DEFAULT_VALUE_BYTES = 256 * 1024
@@ -34,4 +40,4 @@ processors: tuple[SpanProcessor, ...] = ()  # those that the host added to our p
 def refresh() -> None:
     global tracing, engaged
     tracing = delivery is not None or bool(listeners)
-    engaged = tracing or bool(replays)
+    engaged = tracing or replaying

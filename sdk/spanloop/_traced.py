@@ -69,7 +69,7 @@ class Traced:
             span, inner = self._begin(args, kwargs)
             token = attach(inner)
             try:
-                result = self._answer(args, kwargs) if _state.replays else RUN_LIVE
+                result = self._answer(args, kwargs) if _state.replaying else RUN_LIVE
                 if result is RUN_LIVE:
                     result = function(*args, **kwargs)
             except BaseException as exception:
@@ -159,7 +159,7 @@ class Traced:
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return replay's answer, or RUN_LIVE. Not guarded: whatever goes wrong here, the tool must not run."""
-        if not (self.is_tool and _state.replays) or (answer := current_answer()) is None:
+        if not (self.is_tool and _state.replaying) or (answer := current_answer()) is None:
             return RUN_LIVE
         arguments = recorded(self._by_name(args, kwargs))
         call = ToolCall(self.name, self.function, self.options.read_only, arguments, args, kwargs)
