@@ -52,7 +52,7 @@ def encode_span(span: Span) -> bytes:
         parts.append(_field(b"\x5a", time + _field(b"\x12", _utf8(event.name)) + _pairs(b"\x1a", event.attributes)))
     for link in span._links:
         parts.append(_field(b"\x6a", _ids(link.context) + _pairs(b"\x22", link.attributes)))
-    body, dropped = b"".join(parts), span._dropped
+    body, dropped = b"".join(parts), (span.dropped_attributes, span.dropped_events, span.dropped_links)
     if len(body) > MAX_SPAN_BYTES:
         body, dropped = _smallest(parts, dropped)
     if dropped != (0, 0, 0):

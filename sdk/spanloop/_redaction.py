@@ -14,6 +14,7 @@ from ._values import clean_text
 
 _SHORTEST_ECHO = 8  # a shorter secret could be an ordinary word elsewhere
 _MOST_ECHOES = 16
+_RAREST_FIRST = "/@_-jzxkwbhcpgfmyvqudlrsniotae: "
 
 
 class Redactor:
@@ -45,10 +46,10 @@ class Redactor:
         hints = {hint for pattern in self._patterns for hint in pattern.hints}
         hints.update(SECRET_NAME_HINTS if secrets else ())
         self._always_look = bool(mask or secret_keys or "" in hints)
-        # Finding one character is much faster than finding a word, so each hint hides behind its rarest.
+        # Finding one character is much faster than finding a word, so hints are grouped by their rarest character.
         self._hints: dict[str, list[str]] = {}
         for hint in sorted(hints - {""}):
-            self._hints.setdefault(min(hint, key="/@_-jzxkwbhcpgfmyvqudlrsniotae: ".find), []).append(hint)
+            self._hints.setdefault(min(hint, key=_RAREST_FIRST.find), []).append(hint)
 
     def hides(self, name: str, value: Any, echoes: list[str]) -> bool:
         """Tell whether a field's name alone condemns its value."""

@@ -50,11 +50,13 @@ def replaying(answer: Callable[[ToolCall], Any], only: Callable[[], bool] | None
     thread, and only when no other block is open.
     """
     block = Block(answer, only)
-    _switch(lambda blocks: (*blocks, block) if only is None else (block, *blocks))
+    with _lock:
+        _set_blocks((*_blocks, block) if only is None else (block, *_blocks))
     try:
         yield
     finally:
-        _switch(lambda blocks: tuple(other for other in blocks if other is not block))
+        with _lock:
+            _set_blocks(tuple(other for other in _blocks if other is not block))
 
 
 def current_answer() -> Callable[[ToolCall], Any] | None:
@@ -67,16 +69,14 @@ def permitted(reply: Any, name: str, read_only: bool) -> Any:
     return reply
 
 
-def _switch(change: Callable[[tuple[Block, ...]], tuple[Block, ...]]) -> None:
+def _set_blocks(blocks: tuple[Block, ...]) -> None:
     global _blocks
-    with _lock:
-        _blocks = change(_blocks)
-        _state.replaying = bool(_blocks)
-        _state.refresh()
-        if any(block.only is None for block in _blocks):
-            os.environ[_VARIABLE] = "1"
-        else:
-            os.environ.pop(_VARIABLE, None)
+    _blocks, _state.replaying = blocks, bool(blocks)
+    _state.refresh()
+    if any(block.only is None for block in blocks):
+        os.environ[_VARIABLE] = "1"
+    else:
+        os.environ.pop(_VARIABLE, None)
 
 
 def _refuse(call: ToolCall) -> Any:
@@ -88,4 +88,4 @@ def _refuse(call: ToolCall) -> Any:
 
 # A forked child inherits the switch. A spawned one cannot, so it learns from the environment to fail closed.
 if os.environ.get(_VARIABLE) == "1":
-    _switch(lambda blocks: (Block(_refuse),))
+    _set_blocks((Block(_refuse),))

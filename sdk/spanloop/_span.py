@@ -38,7 +38,7 @@ class Span(trace.Span, ReadableSpan):
     _status = Status(StatusCode.UNSET)
     _end_time: int | None = None
     _instrumentation_scope: InstrumentationScope | None = InstrumentationScope("spanloop")
-    _dropped = (0, 0, 0)  # attributes, events, links
+    dropped_attributes = dropped_events = dropped_links = 0
     _size = _EMPTY_BYTES
     _input_key = _names.INPUT
     _output_key = _names.OUTPUT
@@ -115,7 +115,7 @@ class Span(trace.Span, ReadableSpan):
         if value is None or self._end_time is not None:
             return
         if not isinstance(key, str) or not key or (len(self._attributes) >= MAX_ITEMS and key not in self._attributes):
-            self._count_dropped(0)
+            self.dropped_attributes += 1
             return
         self._attributes[key] = value = _attribute(value)
         self._size += size_of(value)
@@ -125,12 +125,20 @@ class Span(trace.Span, ReadableSpan):
             self.set_attribute(key, value)
 
     def add_event(self, name: str, attributes: Mapping[str, Any] | None = None, timestamp: int | None = None) -> None:
-        if self._end_time is None:
-            self._events = self._appended(self._events, Event(str(name), _attributes(attributes), timestamp), 1)
+        if self._end_time is not None:
+            return
+        if len(self._events) < MAX_ITEMS:
+            self._events = self._appended(self._events, Event(str(name), _attributes(attributes), timestamp))
+        else:
+            self.dropped_events += 1
 
     def add_link(self, context: SpanContext, attributes: Mapping[str, Any] | None = None) -> None:
-        if self._end_time is None:
-            self._links = self._appended(self._links, Link(context, _attributes(attributes)), 2)
+        if self._end_time is not None:
+            return
+        if len(self._links) < MAX_ITEMS:
+            self._links = self._appended(self._links, Link(context, _attributes(attributes)))
+        else:
+            self.dropped_links += 1
 
     def update_name(self, name: str) -> None:
         if self._end_time is None:
@@ -202,18 +210,11 @@ class Span(trace.Span, ReadableSpan):
             except (AttributeError, TypeError):
                 warn_once("spanloop left out %s: the value has a shape that it does not know", key)
 
-    def _appended(self, items: Sequence[Any], item: Event | Link, which: int) -> Sequence[Any]:
-        if len(items) >= MAX_ITEMS:
-            self._count_dropped(which)
-            return items
+    def _appended(self, items: Sequence[Any], item: Event | Link) -> Sequence[Any]:
         grown = items if isinstance(items, list) else []
         grown.append(item)
         self._size += size_of(item.attributes)
         return grown
-
-    def _count_dropped(self, which: int) -> None:
-        attributes, events, links = self._dropped
-        self._dropped = (attributes + (which == 0), events + (which == 1), links + (which == 2))
 
 
 def inert_span(context: SpanContext) -> Span:
@@ -232,7 +233,8 @@ def copy_of(foreign: ReadableSpan) -> Span:
     span._start_time, span._end_time = foreign.start_time, foreign.end_time
     span._events, span._links = foreign.events, foreign.links
     span._instrumentation_scope = foreign.instrumentation_scope
-    span._dropped = (foreign.dropped_attributes, foreign.dropped_events, foreign.dropped_links)
+    span.dropped_attributes = foreign.dropped_attributes
+    span.dropped_events, span.dropped_links = foreign.dropped_events, foreign.dropped_links
     measure(span)
     return span
 

@@ -69,17 +69,15 @@ class Traced:
             span, inner = self._begin(args, kwargs)
             token = attach(inner)
             try:
-                result = self._answer(args, kwargs) if _state.replaying else RUN_LIVE
-                if result is RUN_LIVE:
-                    result = function(*args, **kwargs)
+                box = [self._answer(args, kwargs) if _state.replaying else RUN_LIVE]
+                if box[0] is RUN_LIVE:
+                    box[0] = function(*args, **kwargs)
             except BaseException as exception:
                 span._note(exception)
                 span.end()
                 raise
             else:
-                probe = object()  # what one reference counts as differs between Python versions
-                unshared = getrefcount(result) <= getrefcount(probe)
-                return self._returned(span, inner, result, unshared)
+                return self._returned(span, inner, box)
             finally:
                 restore(token)
                 if flush and not span.is_recording():
@@ -110,16 +108,14 @@ class Traced:
         token = attach(inner)
         flush = self.options.flush
         try:
-            result = await call()
+            box = [await call()]
         except BaseException as exception:
             span._note(exception)
             span.end()
             flush = flush and not isinstance(exception, GeneratorExit)  # a closed coroutine may not await
             raise
         else:
-            probe = object()
-            unshared = getrefcount(result) <= getrefcount(probe)
-            return self._returned(span, inner, result, unshared)
+            return self._returned(span, inner, box)
         finally:
             restore(token)
             if flush and not span.is_recording():
@@ -175,15 +171,13 @@ class Traced:
             named.pop(self._receiver, None)
         return named
 
-    def _returned(self, span: Span, inner: Context, result: Any, unshared: bool) -> Any:
-        """End the span with its result, or leave it to end with the stream or coroutine that was returned.
-
-        A generator can be followed only by a stand-in. That is done when nothing else refers to the generator, so
-        that no code can see the difference.
-        """
+    def _returned(self, span: Span, inner: Context, box: list[Any]) -> Any:
+        """End the span with the result in `box`, or leave it to end with the stream or coroutine that this is."""
+        can_wrap = type(box[0]) in _LAZY and _is_only_reference(box)
+        result = box[0]
         if type(result) not in _PLAIN and span.is_recording():
             try:
-                if unshared and type(result) in _LAZY:
+                if can_wrap:
                     if type(result) is CoroutineType:
                         return self._finish_coroutine(span, inner, result)
                     if _streams.is_fresh_generator(result):
@@ -204,6 +198,17 @@ class Traced:
         stand_in: Any = self._awaited(span, inner, unstarted.take)
         stand_in.__name__, stand_in.__qualname__ = coroutine.__name__, coroutine.__qualname__
         return stand_in
+
+
+def _is_only_reference(box: list[Any]) -> bool:
+    """Tell whether nothing but this list refers to its one item.
+
+    A returned generator can be traced only by returning a wrapper in its place. That is safe only if no other code
+    holds the original, which could compare the two, or lose its generator when the wrapper is dropped. Python offers
+    no other way to ask. What one reference counts as differs between versions, so a new object is the yardstick.
+    """
+    yardstick = [object()]
+    return getrefcount(box[0]) <= getrefcount(yardstick[0])
 
 
 class _Unstarted:

@@ -26,6 +26,7 @@ from ._patterns import REDACTED
 MAX_DEPTH = 32
 CUT = "[CUT]"
 _NODE_BYTES = 8  # the least that a node is charged, so the byte budget bounds the time too
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LAST_WORD = re.compile(r"[\w@.+/=-]{1,64}\Z", re.ASCII)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque, range, type({}.keys()), type({}.values()), type({}.items()))
@@ -160,7 +161,7 @@ class Walk:
     def _number(self, number: float) -> float | str:
         if type(number) is float:
             if not math.isfinite(number):
-                return self._text("NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity")
+                return self._text(_NOT_FINITE[str(number)])
         elif not -(2**63) <= number < 2**64:
             return self._text(str(number)) if abs(number) < 10**300 else self._placeholder(int)
         self.room -= max(len(repr(number)) + 1 - _NODE_BYTES, 0)

@@ -59,7 +59,8 @@ def _record(test: str, choice: list[Any]) -> None:
         return orjson.dumps(orjson.loads(attributes.get(_names.VARIANTS, "{}")) | {test: choice}).decode()
 
     current = get_current()
-    if span := next((span for span in (current_span(), trace.get_current_span()) if span.is_recording()), None):
+    span = current_span() if current_span().is_recording() else trace.get_current_span()
+    if span.is_recording():
         span.set_attribute(_names.VARIANTS, added_to(getattr(span, "attributes", {})))
     elif SCOPE in current:
         scope = scope_of(current)

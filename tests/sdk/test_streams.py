@@ -237,6 +237,20 @@ def test_a_returned_generator_that_others_hold_is_left_alone(spans):
     assert (list(shared), len(spans)) == ([0, 1, 2], 2)
 
 
+def test_a_generator_that_the_function_also_keeps_survives_its_caller_dropping_it(spans):
+    kept = []
+
+    def start():
+        kept.append(n for n in range(3))
+        return kept[-1]
+
+    async def start_async():
+        return start()
+
+    assert next(spanloop.step(start)()) == next(asyncio.run(spanloop.step(start_async)())) == 0
+    assert [list(generator) for generator in kept] == [[1, 2], [1, 2]]
+
+
 def test_a_returned_generator_that_is_dropped_leaves_nothing_open(spans):
     spanloop.step(lambda: (n for n in range(3)))()
     assert spans[0].attributes["spanloop.ending"] == "closed_early"
