@@ -1,4 +1,4 @@
-"""Taking the trace into other threads."""
+"""Propagating the trace context to other threads."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 from opentelemetry.context import Context, attach, get_current
 
 from . import _state
-from ._scope import is_inside, restore
-from ._streams import Stream, followed, is_fresh_generator
+from ._scope import is_in_block, restore
+from ._streams import Stream, is_unstarted_generator, wrap_generator
 
 Work = TypeVar("Work", bound=Callable[..., Any] | Generator[Any, Any, Any] | AsyncGenerator[Any, Any])
 
 
 def carry(work: Work) -> Work:
-    """Tie a function, or a generator that has not started, to the present span and context, wherever it runs later."""
+    """Tie a function, or a generator that has not started, to the current span and context, wherever it runs later."""
     current = get_current()
-    if is_fresh_generator(work):
-        return followed(work, Stream(current))  # type: ignore[no-any-return]
+    if is_unstarted_generator(work):
+        return wrap_generator(work, Stream(current))  # type: ignore[no-any-return]
     if not callable(work):
         raise TypeError(f"carry takes a function or a generator that has not started, not {type(work).__name__}")
 
@@ -57,7 +57,7 @@ def instrument_thread_pools() -> None:
     @functools.wraps(original)
     def submit(self: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Python 3.14's interpreter pool is a subclass that pickles its jobs.
-        if _state.tracing and is_inside(current := get_current()) and "Interpreter" not in type(self).__name__:
+        if _state.tracing and is_in_block(current := get_current()) and "Interpreter" not in type(self).__name__:
             function = functools.partial(_run_in, current, function)
         return original(self, function, *args, **kwargs)
 

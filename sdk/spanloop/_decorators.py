@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
-from ._traced import Options, Traced
+from ._traced import Options, TracedFunction
 
 # Not bound to Callable, because a classmethod object is not callable.
 F = TypeVar("F")
@@ -20,13 +20,13 @@ class Decorator(Protocol):
     def __call__(self, *, name: str | None = None, capture: bool = True, flush: bool = False) -> Callable[[F], F]: ...
 
 
-def _decorator(called: str, operation: str | None, summary: str) -> Decorator:
+def _decorator(decorator_name: str, operation: str | None, summary: str) -> Decorator:
     def decorator(
         function: Any = None, /, *, name: str | None = None, capture: bool = True, flush: bool = False
     ) -> Any:
         return _apply(function, Options(operation, name, capture, flush))
 
-    decorator.__name__ = decorator.__qualname__ = called
+    decorator.__name__ = decorator.__qualname__ = decorator_name
     decorator.__doc__ = f"""{summary}
 
     `name` replaces the function's name. `capture=False` leaves out this span's input, output and error message.
@@ -116,7 +116,7 @@ def _decorate(function: Any, options: Options, static: bool = False) -> Any:
         raise TypeError(f"give a span's name by keyword: name={function!r}")
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"spanloop's decorators take a function or a method, not {function!r}")
-    traced = Traced(function, options, static)
+    traced = TracedFunction(function, options, static)
     wrapper = functools.wraps(function)(traced.wrapper())
     if inspect.isfunction(function):
         # Some schema builders read these and do not follow __wrapped__.

@@ -1,4 +1,4 @@
-"""From an ended span to the collector, without the caller waiting.
+"""Sending ended spans to the collector in the background.
 
 The caller appends to a queue. One thread redacts and packs the queue into batches, in memory or on disk; another
 sends them. They are two so that a hanging collector stops neither the packing nor the spool.
@@ -19,19 +19,19 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.sdk.resources import Resource
 
-from ._guard import contain, logger, warn_once
+from ._guard import handle_fault, logger, warn_once
 from ._ids import random_bits
 from ._otlp import encode_request, encode_span
 from ._privacy import scrub
 from ._redaction import Redactor
-from ._span import Span, measure
+from ._span import Span, update_size
 from ._spool import MAX_SPOOL_BYTES, Batch, Spool
 from ._transport import Reply, Transport
 
 BATCH_BYTES = 900 * 1024  # before compression; a default nginx refuses more than 1 MiB
 _PACK_SECONDS = 0.5
 _ADOPT_SECONDS = 60
-_FIRST_BACKOFF, _LAST_BACKOFF = 0.2, 15.0
+_MIN_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.2, 15.0
 
 
 class Delivery:
@@ -51,7 +51,7 @@ class Delivery:
         self.reset()
 
     def reset(self) -> None:
-        """Start empty and with no threads. A forked child does, since its parent sends what was waiting."""
+        """Empty the queues and forget the threads. This is for a forked child, whose parent sends the rest."""
         # Reentrant, as SimpleQueue is, because the garbage collector can end a span in the midst of any of this.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -61,11 +61,11 @@ class Delivery:
         self._batches: deque[Batch] = deque()
         self._queue_bytes = self._memory_bytes = self._disk_bytes = 0
         self._added = self._packed = 0  # spans
-        self._batched = self._settled = 0  # batches
+        self._batched = self._finished = 0  # batches
         self.dropped = self._dropped_at_flush = self._dropped_at_warning = 0
         self._attempts = self._waiters = 0
-        self._last, self._drop_reason = Reply(), ""
-        self._started = self._closed = self._packer_called = False
+        self._last_reply, self._drop_reason = Reply(), ""
+        self._started = self._closed = self._packer_woken = False
 
     def start(self) -> None:
         with self._lock:
@@ -89,22 +89,22 @@ class Delivery:
             self.start()
         if span._size > self._pack_bytes:  # it may fit once it is cut
             scrub(span, self._redactor)
-            measure(span)
+            update_size(span)
         with self._lock:
             if self._queue_bytes + self._memory_bytes + span._size <= self._max_bytes:
                 self._queue.append(span)
                 self._added += 1
                 self._queue_bytes += span._size
-                if self._queue_bytes >= self._pack_bytes and not self._packer_called:
-                    self._packer_called = True
+                if self._queue_bytes >= self._pack_bytes and not self._packer_woken:
+                    self._packer_woken = True
                     self._wake_packer.put(None)
                 return
-        self._drop(1, f"the buffer is full ({self._last.problem or 'spans end faster than they can be sent'})")
+        self._drop(1, f"the buffer is full ({self._last_reply.problem or 'spans end faster than they can be sent'})")
 
     def adopt_spool(self, older_than_seconds: float = 0) -> None:
         """Queue the batches that other processes have left on disk."""
         try:
-            found = [] if self._spool is None else self._spool.left_behind(older_than_seconds)
+            found = [] if self._spool is None else self._spool.pending_batches(older_than_seconds)
         except OSError as error:
             warn_once("spanloop cannot read its spool: %s", error)
             return
@@ -127,19 +127,19 @@ class Delivery:
                 self._wake_sender.put(None)
                 done = self._changed.wait_for(lambda: self._packed >= added, timeout)
                 batched = self._batched
-                self._changed.wait_for(lambda: self._settled >= batched or give_up(), deadline - time.monotonic())
+                self._changed.wait_for(lambda: self._finished >= batched or give_up(), deadline - time.monotonic())
             finally:
                 self._waiters -= 1
             self._dropped_at_flush = self.dropped
-            return done and self._settled >= batched and self.dropped == dropped
+            return done and self._finished >= batched and self.dropped == dropped
 
     def close(self) -> bool:
-        """Deliver what can be within `exit_seconds`, stop, and say what was lost."""
+        """Flush for up to `exit_seconds`, stop the threads, and log what was lost. Return what `flush` did."""
         if self._closed:
             return False
         attempts = self._attempts
         # Where nothing listens, waiting out the deadline would only make every short script slow to exit.
-        delivered = self.flush(self.exit_seconds, lambda: self._attempts > attempts and self._last.unreachable)
+        delivered = self.flush(self.exit_seconds, lambda: self._attempts > attempts and self._last_reply.unreachable)
         with self._lock:
             self._closed = True
             spooled = sum(batch.spans for batch in self._batches if isinstance(batch.body, Path))
@@ -148,7 +148,7 @@ class Delivery:
         self._wake_sender.put(None)
         problem = self._drop_reason
         if self._batches or self._added > self._packed:
-            problem = self._last.problem if self._last.retry else "no answer in time"
+            problem = self._last_reply.problem if self._last_reply.retry else "no answer in time"
         if self.dropped > self._dropped_at_warning:
             logger.warning("spanloop dropped %d spans in all for %s: %s", self.dropped, self._transport.url, problem)
         elif spooled and self._spool is not None:
@@ -162,20 +162,20 @@ class Delivery:
             try:
                 step()
             except Exception:
-                contain("delivering spans")
+                handle_fault("delivering spans")
                 time.sleep(_PACK_SECONDS)
 
     def _pack_once(self) -> None:
         _sleep(self._wake_packer, _PACK_SECONDS)
-        self._packer_called = False
+        self._packer_woken = False
         waiting = len(self._queue)
         while waiting > 0 and not self._closed:
             waiting -= self._pack_batch(waiting)
 
-    def _pack_batch(self, most: int) -> int:
+    def _pack_batch(self, max_spans: int) -> int:
         by_scope: dict[int, tuple[Any, list[bytes]]] = {}
         taken = spans = size = freed = 0
-        while taken < most:
+        while taken < max_spans:
             span = self._queue[0]
             try:
                 scrub(span, self._redactor)
@@ -190,7 +190,7 @@ class Delivery:
             taken, freed = taken + 1, freed + self._queue.popleft()._size
         batch = None
         try:
-            batch = self._stored(encode_request(self._resource, by_scope.values()), spans) if spans else None
+            batch = self._make_batch(encode_request(self._resource, by_scope.values()), spans) if spans else None
         except Exception as error:
             self._drop(spans, f"a batch could not be encoded ({type(error).__name__})")
         with self._lock:
@@ -201,7 +201,7 @@ class Delivery:
             self._changed.notify_all()
         return taken
 
-    def _stored(self, body: bytes, spans: int) -> Batch:
+    def _make_batch(self, body: bytes, spans: int) -> Batch:
         if self._spool is not None and self._disk_bytes + len(body) <= MAX_SPOOL_BYTES:
             try:
                 return self._spool.write(body, spans)
@@ -227,10 +227,10 @@ class Delivery:
             if not _sleep(self._wake_sender, _ADOPT_SECONDS):
                 self.adopt_spool(_ADOPT_SECONDS)
             return
-        batch, backoff = self._batches[0], _FIRST_BACKOFF
+        batch, backoff = self._batches[0], _MIN_BACKOFF_SECONDS
         while (reply := self._attempt(batch)).retry and not self._closed:
             self._back_off(reply.retry_after, backoff * (0.75 + random_bits(8) / 512))
-            backoff = min(2 * backoff, _LAST_BACKOFF)
+            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
             if self._closed:
                 return
         if reply.retry:
@@ -240,7 +240,7 @@ class Delivery:
             self._drop(reply.rejected, reply.problem)
         with self._lock:
             self._count_bytes(self._batches.popleft(), -1)
-            self._settled += 1
+            self._finished += 1
             self._changed.notify_all()
 
     def _attempt(self, batch: Batch) -> Reply:
@@ -249,18 +249,18 @@ class Delivery:
             reply = Reply() if body is None else self._transport.send(body, batch.spans)
         except Exception as error:  # trying again would hold up every batch behind this one
             reply = Reply(f"sending failed with {type(error).__name__}", rejected=batch.spans)
-        if reply.retry and not self._last.retry:
+        if reply.retry and not self._last_reply.retry:
             logger.info("spanloop cannot deliver to %s, and will keep trying: %s", self._transport.url, reply.problem)
         with self._lock:
-            self._attempts, self._last = self._attempts + 1, reply
+            self._attempts, self._last_reply = self._attempts + 1, reply
             self._changed.notify_all()
         return reply
 
-    def _back_off(self, asked: float, own: float) -> None:
-        """Wait as long as the collector asked, and as long as we choose to unless a flush is waiting."""
+    def _back_off(self, retry_after: float, backoff: float) -> None:
+        """Sleep for the longer of Retry-After and our own backoff. A waiting flush shortens the backoff."""
         began = time.monotonic()
         while not self._closed:
-            left = began + max(asked, _FIRST_BACKOFF if self._waiters else own) - time.monotonic()
+            left = began + max(retry_after, _MIN_BACKOFF_SECONDS if self._waiters else backoff) - time.monotonic()
             if left <= 0:
                 return
             _sleep(self._wake_sender, left)
@@ -276,12 +276,12 @@ class Delivery:
             logger.warning(message, spans, self._transport.url, reason)
 
 
-def _sleep(alarm: SimpleQueue[None], seconds: float) -> bool:
+def _sleep(wakeups: SimpleQueue[None], seconds: float) -> bool:
     """Sleep until woken or for a time, and tell whether it was woken."""
     woken = False
     with suppress(Empty):
-        alarm.get(timeout=seconds)
+        wakeups.get(timeout=seconds)
         woken = True
         while True:
-            alarm.get_nowait()
+            wakeups.get_nowait()
     return woken

@@ -1,11 +1,11 @@
-"""Which exceptions are errors. Cancellation, an early close and a framework's pause are not."""
+"""Telling errors from exceptions that end a span normally: cancellation, an early close or a framework's pause."""
 
 from __future__ import annotations
 
 from . import _names, _state
 
 # By top-level package and class name, so that none of these libraries has to be imported. Subclasses count.
-_KNOWN = {
+_NORMAL_ENDINGS = {
     ("builtins", "GeneratorExit"): _names.CLOSED_EARLY,
     ("builtins", "KeyboardInterrupt"): _names.CANCELLED,
     ("asyncio", "CancelledError"): _names.CANCELLED,
@@ -26,7 +26,7 @@ def ending_of(exception: BaseException) -> str | None:
     if isinstance(exception, SystemExit) and not exception.code:
         return _names.CONTROL_FLOW
     for kind in type(exception).__mro__:
-        if ending := _KNOWN.get((kind.__module__.partition(".")[0], kind.__name__)):
+        if ending := _NORMAL_ENDINGS.get((kind.__module__.partition(".")[0], kind.__name__)):
             return ending
         if any(named in _state.control_flow for named in (kind, kind.__name__, f"{kind.__module__}.{kind.__name__}")):
             return _names.CONTROL_FLOW

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def messages(given: Any, role: str) -> list[dict[str, Any]]:
-    """Read text, one message or a list of them, in the conventions' shape or OpenAI's."""
+    """Return GenAI messages from text, one message or a list of them, in the conventions' shape or OpenAI's."""
     return [_message(message, role) for message in (given if isinstance(given, list) else [given])]
 
 
@@ -26,14 +26,8 @@ def _message(message: Any, role: str) -> dict[str, Any]:
         parts = [_part(part) for part in (content if isinstance(content, list) else [content]) if part is not None]
     for call in message.get("tool_calls") or ():
         called = call.get("function") or call
-        parts.append(
-            {
-                "type": "tool_call",
-                "id": call.get("id"),
-                "name": called.get("name"),
-                "arguments": called.get("arguments"),
-            }
-        )
+        name, arguments = called.get("name"), called.get("arguments")
+        parts.append({"type": "tool_call", "id": call.get("id"), "name": name, "arguments": arguments})
     return {"role": message.get("role", role), "parts": parts}
 
 

@@ -1,4 +1,4 @@
-"""What becomes of a fault in the SDK itself: it is logged once, and the host goes on."""
+"""Handling faults in the SDK itself: each is logged once, and the host program continues."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ import logging
 logger = logging.getLogger("spanloop")
 
 strict = False  # the SDK's own tests set this, so that the guard hides no bug
-_said: set[str] = set()
+_logged: set[str] = set()
 
 
-def contain(doing: str) -> None:
-    """Deal with the exception being handled. Call it from `except Exception`, which is free until it fires."""
+def handle_fault(activity: str) -> None:
+    """Log the current exception, or raise it again in strict mode. Call this from an `except Exception` block."""
     if strict:
         raise
-    if doing not in _said:
-        _said.add(doing)
-        logger.warning("spanloop failed while %s; the program is not affected", doing, exc_info=True)
+    if activity not in _logged:
+        _logged.add(activity)
+        logger.warning("spanloop failed while %s; the program is not affected", activity, exc_info=True)
 
 
 def warn_once(message: str, *args: object) -> None:
-    if message not in _said:
-        _said.add(message)
+    if message not in _logged:
+        _logged.add(message)
         logger.warning(message, *args)

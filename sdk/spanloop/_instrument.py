@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection
 
 from ._carry import instrument_thread_pools
-from ._guard import contain, warn_once
+from ._guard import handle_fault, warn_once
 from ._provider import own_provider
 
 _INSTRUMENTORS = {"openai": "OpenAIInstrumentor", "anthropic": "AnthropicInstrumentor"}
@@ -23,12 +23,12 @@ def instrument(targets: Collection[str]) -> None:
             else:
                 _instrument_on_import(target)
         except Exception:
-            contain(f"instrumenting {target}")
+            handle_fault(f"instrumenting {target}")
 
 
 @functools.cache
 def _instrument_on_import(client: str) -> None:
-    """Wait for the program to import the client: importing one that it never uses would cost it a second."""
+    """Instrument a client once the program imports it. Importing one that it never uses would cost it a second."""
     module = f"openinference.instrumentation.{client}"
     if not _is_installed(module):
         if client in sys.modules:
@@ -41,13 +41,13 @@ def _instrument_on_import(client: str) -> None:
             if not instrumentor.is_instrumented_by_opentelemetry:
                 instrumentor.instrument(tracer_provider=own_provider())
         except Exception:
-            contain(f"instrumenting {client}")
+            handle_fault(f"instrumenting {client}")
 
     importlib.import_module("wrapt").register_post_import_hook(switch_on, client)
 
 
 def _is_installed(module: str) -> bool:
-    """Look for a module under `openinference.instrumentation` without importing that package, which is slow."""
+    """Tell whether an instrumentor is installed, without importing `openinference.instrumentation`, which is slow."""
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:

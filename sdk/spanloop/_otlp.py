@@ -54,7 +54,7 @@ def encode_span(span: Span) -> bytes:
         parts.append(_field(b"\x6a", _ids(link.context) + _pairs(b"\x22", link.attributes)))
     body, dropped = b"".join(parts), (span.dropped_attributes, span.dropped_events, span.dropped_links)
     if len(body) > MAX_SPAN_BYTES:
-        body, dropped = _smallest(parts, dropped)
+        body, dropped = _without_largest(parts, dropped)
     if dropped != (0, 0, 0):
         body += b"".join(tag + _varint(n) for tag, n in zip((b"\x50", b"\x60", b"\x70"), dropped, strict=True))
     return _field(b"\x12", head + body)
@@ -73,7 +73,7 @@ def encode_request(resource: Resource, spans: Iterable[tuple[InstrumentationScop
     return _field(b"\x0a", b"".join(parts))
 
 
-def _smallest(parts: list[bytes], dropped: tuple[int, int, int]) -> tuple[bytes, tuple[int, int, int]]:
+def _without_largest(parts: list[bytes], dropped: tuple[int, int, int]) -> tuple[bytes, tuple[int, int, int]]:
     counts = dict(zip(b"\x4a\x5a\x6a", dropped, strict=True))
     excess = sum(map(len, parts)) - MAX_SPAN_BYTES
     for index in sorted(range(len(parts)), key=lambda index: -len(parts[index])):

@@ -1,4 +1,4 @@
-"""What secrets and personal data look like. Redaction and the leak checks share these patterns.
+"""The patterns of secrets and personal data, shared by redaction and the leak checks.
 
 Every expression runs in time linear in the text: each repeat is bounded, or can start only at the edge of a word.
 """
@@ -47,7 +47,7 @@ SECRET_NAME_HINTS = ("key", "token", "secret", "pass", "auth", "cookie", "creden
 
 
 def plain_name(name: str) -> str:
-    """Spell `X-Api-Key`, `apiKey` and `api_key` alike."""
+    """Return a name in lower case without punctuation, so that `X-Api-Key`, `apiKey` and `api_key` are equal."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 

@@ -1,4 +1,4 @@
-"""The last step before a span leaves the program, whoever made it: content is dropped, cut and redacted."""
+"""Dropping, cutting and redacting the content of every span, ours or another library's, before it is exported."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ._values import clean_text, cut_text, snapshot, to_json_value
 _IDENTIFIERS = frozenset({_names.SESSION_ID, _names.USER_ID, _names.VARIANTS, _names.FEEDBACK_TRACE_ID, "session.id"})
 _VERBATIM = _names.FROM_SOURCE | _IDENTIFIERS
 
-# Libraries put content under any name, so with capture off only text that is known to be none is kept.
+# Libraries put content under any name, so with capture off only text under these names is kept.
 _NOT_CONTENT = re.compile(
     r"gen_ai\.(system|provider\.name|(request|response)\.model|response\.(id|finish_reasons)|output\.type"
     r"|(agent|data_source|tool\.call)\.id|workflow\.name|tool\.type)"
@@ -30,8 +30,8 @@ _NOT_CONTENT = re.compile(
     r"|(error|exception)\.type|http\.(request\.method|method|route)|server\.address|(db|rpc)\.system(\.name)?"
     r"|spanloop\.tags"
 )
-_LARGEST_PARSED = 16 * 1024 * 1024
-_LONGEST_NAME = 1024
+_MAX_PARSED_CHARS = 16 * 1024 * 1024
+_MAX_NAME_CHARS = 1024
 
 active_redactor: Redactor | None = None  # set by `init`
 
@@ -49,23 +49,25 @@ def recorded(value: Any) -> Any:
 
 
 def scrub(span: Span, redactor: Redactor) -> None:
-    """Make an ended span fit to leave, in place. A second call does nothing."""
+    """Drop, cut and redact the content of an ended span, in place. A second call does nothing."""
     if span._scrubbed:
         return
-    echoes: list[str] = []
-    # Our own spans never took their content, and what the user set on them by hand stays.
+    removed: list[str] = []
+    # With capture off our own spans recorded no content, and what the user set on them by hand stays.
     keep = span._capture or not span._foreign
-    span._attributes = _attributes(span._attributes, redactor, echoes, keep, own=not span._foreign)
+    span._attributes = _attributes(span._attributes, redactor, removed, keep, own=not span._foreign)
     span._name = _name(span._name, redactor)
     if span._events:
         span._events = [
-            Event(_name(event.name, redactor), _attributes(event.attributes, redactor, echoes, keep), event.timestamp)
+            Event(_name(event.name, redactor), _attributes(event.attributes, redactor, removed, keep), event.timestamp)
             for event in span._events
         ]
     if span._links:
-        span._links = [Link(link.context, _attributes(link.attributes, redactor, echoes, keep)) for link in span._links]
+        span._links = [
+            Link(link.context, _attributes(link.attributes, redactor, removed, keep)) for link in span._links
+        ]
     if description := span._status.description:
-        kept = redactor.text(_fitted(description)[0], echoes) if span._capture else None
+        kept = redactor.text(_within_budget(description)[0], removed) if span._capture else None
         span._status = Status(span._status.status_code, kept)
     span._scrubbed = True
 
@@ -76,49 +78,49 @@ def _short_name(name: str, redactor: Redactor) -> str:
 
 
 def _name(name: str, redactor: Redactor) -> str:
-    return _short_name(name if len(name) <= _LONGEST_NAME else cut_text(name, _LONGEST_NAME), redactor)
+    return _short_name(name if len(name) <= _MAX_NAME_CHARS else cut_text(name, _MAX_NAME_CHARS), redactor)
 
 
-def _attributes(given: Any, redactor: Redactor, echoes: list[str], keep: bool, own: bool = False) -> dict[str, Any]:
+def _attributes(given: Any, redactor: Redactor, removed: list[str], keep: bool, own: bool = False) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in (given or {}).items():
         if key in _VERBATIM:
             result[key] = value
         elif key in _names.CUT_FLAGS:
             if keep:
-                _add_content(result, key, value, redactor, echoes, own)
+                _add_content(result, key, value, redactor, removed, own)
         elif _NOT_CONTENT.fullmatch(key := _name(key, redactor)):
             result[key] = _name(value, redactor) if isinstance(value, str) else value
         elif keep or key == _names.METADATA or isinstance(value, (int, float)):
-            hidden = redactor.hides(key, value, echoes)
-            result[key] = REDACTED if hidden else redactor.value(_fitted(value)[0], echoes)
+            hidden = redactor.is_secret_field(key, value, removed)
+            result[key] = REDACTED if hidden else redactor.value(_within_budget(value)[0], removed)
     return result
 
 
 def _add_content(
-    result: dict[str, Any], key: str, value: Any, redactor: Redactor, echoes: list[str], own: bool
+    result: dict[str, Any], key: str, value: Any, redactor: Redactor, removed: list[str], own: bool
 ) -> None:
     """Add an input or an output, and the flags that say how it differs from the real one."""
-    value, cut = _fitted(value)
-    result[key] = redacted = redactor.value(value, echoes)
+    value, cut = _within_budget(value)
+    result[key] = redacted = redactor.value(value, removed)
     if cut:
         result[_names.CUT_FLAGS[key]] = True
     if redacted != value:
         result[_names.REDACTED_FLAGS[key]] = True
         if own and isinstance(value, str) and value[:1] not in '{["':  # it was a bare number, and must stay JSON
             result[key] = orjson.dumps(redacted).decode()
-    elif isinstance(value, str) and REDACTED in value:  # capture met a SecretStr
+    elif isinstance(value, str) and REDACTED in value:  # a SecretStr was replaced at capture
         result[_names.REDACTED_FLAGS[key]] = True
 
 
-def _fitted(value: Any) -> tuple[Any, bool]:
+def _within_budget(value: Any) -> tuple[Any, bool]:
     """Bring an attribute's value within the budget, and tell whether that cut it. JSON text stays valid."""
     limit = _state.max_value_bytes
     if isinstance(value, str):
         limit += limit // 16 + 1024  # what capture has already cut ends a little past the budget, with its markers
         if len(value) <= limit and (value.isascii() or len((value := clean_text(value)).encode()) <= limit):
             return value, False
-        if value[0] in '{["' and len(value) <= _LARGEST_PARSED:
+        if value[0] in '{["' and len(value) <= _MAX_PARSED_CHARS:
             try:
                 return snapshot(orjson.loads(value), _state.max_value_bytes)
             except ValueError:

@@ -1,4 +1,4 @@
-"""Where other libraries' spans come in: a tracer provider of our own, and a tap on the host's."""
+"""Receiving other libraries' spans, through a tracer provider of our own or a span processor on the host's."""
 
 from __future__ import annotations
 
@@ -16,55 +16,55 @@ from opentelemetry.trace import TraceFlags
 
 from . import _names, _state
 from ._finished import add_processor
-from ._guard import contain, warn_once
+from ._guard import handle_fault, warn_once
 from ._ids import PrivateIds
 from ._privacy import current_redactor
-from ._scope import SCOPE, is_inside
+from ._scope import INHERITED, is_in_block
 from ._span import MAX_ITEMS, copy_of, dispatch
 
 _AGENT_PREFIXES = ("gen_ai.", "openinference.", "llm.", "traceloop.", "langfuse.", "mlflow.")
-_MOST_FOLLOWED = 20_000
-_followed: OrderedDict[int, None] = OrderedDict()  # the latest traces with agent work in them
-_tapped: Any = None
+_MAX_AGENT_TRACES = 20_000
+_agent_traces: OrderedDict[int, None] = OrderedDict()  # the ids of the latest traces that hold agent spans
+_host_provider: Any = None
 
 
-class _Tap(SpanProcessor):
-    """Stamps the context on spans as they start, and takes a copy as they end."""
+class _ForwardingProcessor(SpanProcessor):
+    """Sets the inherited attributes on spans as they start, and forwards a copy as they end."""
 
-    def __init__(self, takes_all: bool) -> None:
-        self._takes_all = takes_all
+    def __init__(self, forwards_all: bool) -> None:
+        self._forwards_all = forwards_all
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         if not _state.tracing:
             return
         try:
             # Frameworks often pass a parent context that they built themselves, with nothing of ours in it.
-            current: Any = parent_context if parent_context and is_inside(parent_context) else get_current()
-            if SCOPE in current:
-                stamp = dict(current[SCOPE].attributes)  # it overrides: some frameworks make up a session id
-                if _names.METADATA in stamp:  # the host's own exporters will see this span, and they do not redact
-                    stamp[_names.METADATA] = current_redactor().text(stamp[_names.METADATA], [])
-                span.set_attributes(stamp)
-            if not self._takes_all and (is_inside(current) or _is_agent_work(span.attributes)):
-                follow(span.context.trace_id)
+            current: Any = parent_context if parent_context and is_in_block(parent_context) else get_current()
+            if INHERITED in current:
+                inherited = dict(current[INHERITED].attributes)  # it overrides: some frameworks make up a session id
+                if _names.METADATA in inherited:  # the host's own exporters will see this span, and they do not redact
+                    inherited[_names.METADATA] = current_redactor().text(inherited[_names.METADATA], [])
+                span.set_attributes(inherited)
+            if not self._forwards_all and (is_in_block(current) or _has_agent_attributes(span.attributes)):
+                mark_agent_trace(span.context.trace_id)
         except Exception:
-            contain("stamping another library's span")
+            handle_fault("setting attributes on another library's span")
 
     def on_end(self, span: ReadableSpan) -> None:
         if not _state.tracing:
             return
         try:
-            if not self._takes_all and span.context.trace_id not in _followed:
-                if not _is_agent_work(span.attributes):
+            if not self._forwards_all and span.context.trace_id not in _agent_traces:
+                if not _has_agent_attributes(span.attributes):
                     return
-                follow(span.context.trace_id)
+                mark_agent_trace(span.context.trace_id)
             dispatch(copy_of(span))
         except Exception:
-            contain("reading another library's span")
+            handle_fault("reading another library's span")
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         delivery = _state.delivery
-        if delivery is None or not self._takes_all:  # the host's own flush must not wait on our collector
+        if delivery is None or not self._forwards_all:  # the host's own flush must not wait on our collector
             return True
         return delivery.flush(min(timeout_millis / 1000, delivery.exit_seconds))
 
@@ -86,10 +86,10 @@ class _AlwaysWhileTracing(Sampler):
         return "SpanloopAlwaysOn"
 
 
-class _RecordAgentWork(Sampler):
-    """The host's sampler, except that agent work which it drops is still recorded, unsampled.
+class _RecordAgentSpans(Sampler):
+    """The host's sampler, except that the agent spans which it drops are still recorded, unsampled.
 
-    Exporters skip unsampled spans, so the host sends exactly what it did before, and our tap sees the rest.
+    Exporters skip unsampled spans, so the host sends exactly what it did before, and our processor sees the rest.
     """
 
     def __init__(self, host: Sampler) -> None:
@@ -100,7 +100,7 @@ class _RecordAgentWork(Sampler):
         if result.decision is Decision.DROP and _state.tracing:
             attributes = _given_attributes(args, kwargs)
             parent = trace.get_current_span(parent_context).get_span_context()
-            if parent.trace_id in _followed or is_inside(get_current()) or _is_agent_work(attributes):
+            if parent.trace_id in _agent_traces or is_in_block(get_current()) or _has_agent_attributes(attributes):
                 return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
         return result
 
@@ -127,49 +127,49 @@ def own_provider() -> TracerProvider:
         id_generator=PrivateIds(),
         span_limits=SpanLimits(max_span_attributes=None if limited else MAX_ITEMS),
     )
-    TracerProvider.add_span_processor(provider, _Tap(takes_all=True))
+    TracerProvider.add_span_processor(provider, _ForwardingProcessor(forwards_all=True))
     return provider
 
 
 def join_global_provider() -> None:
     """Become the global provider if there is none, and otherwise listen to the host's."""
-    global _tapped
+    global _host_provider
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(own_provider())
     host: Any = trace.get_tracer_provider()
     _state.owns_global_provider = isinstance(host, _Provider)
-    if _state.owns_global_provider or host is _tapped:
+    if _state.owns_global_provider or host is _host_provider:
         return
-    _tapped = host
+    _host_provider = host
     if not hasattr(host, "add_span_processor"):
         warn_once("spanloop cannot listen to %s, so frameworks' own spans will not be sent", type(host).__name__)
         return
-    host.add_span_processor(_Tap(takes_all=False))
+    host.add_span_processor(_ForwardingProcessor(forwards_all=False))
     if isinstance(host, TracerProvider):
-        host.sampler = _RecordAgentWork(host.sampler)
+        host.sampler = _RecordAgentSpans(host.sampler)
         for tracer in list(getattr(host, "_tracers", {}).values()):  # each took the sampler when it was made
             tracer.sampler = host.sampler
 
 
 def host_flags(trace_id: int, name: str) -> TraceFlags:
-    """Ask the host's sampler about a trace that we start, so that its spans under ours keep their usual rate."""
+    """Return the flags that the host's sampler gives a trace that we start, so that its own spans keep their rate."""
     sampler = getattr(trace.get_tracer_provider(), "sampler", None)
     decision = sampler.should_sample(None, trace_id, name).decision if isinstance(sampler, Sampler) else None
     return TraceFlags(TraceFlags.SAMPLED if decision in (None, Decision.RECORD_AND_SAMPLE) else TraceFlags.DEFAULT)
 
 
-def follow(trace_id: int) -> None:
-    """From now on, take the host's spans of this trace."""
-    if _tapped is not None:
-        _followed[trace_id] = None
-        if len(_followed) > _MOST_FOLLOWED:
-            _followed.popitem(last=False)
+def mark_agent_trace(trace_id: int) -> None:
+    """Forward the host's spans of this trace from now on."""
+    if _host_provider is not None:
+        _agent_traces[trace_id] = None
+        if len(_agent_traces) > _MAX_AGENT_TRACES:
+            _agent_traces.popitem(last=False)
 
 
-def _is_agent_work(attributes: Mapping[str, Any] | None) -> bool:
+def _has_agent_attributes(attributes: Mapping[str, Any] | None) -> bool:
     return any(isinstance(key, str) and key.startswith(_AGENT_PREFIXES) for key in attributes or ())
 
 
 def _given_attributes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Pick `attributes` from should_sample's arguments, whose list grows between releases."""
+    """Return `attributes` from should_sample's arguments, whose list grows between releases."""
     return args[3] if len(args) > 3 else kwargs.get("attributes")

@@ -12,16 +12,16 @@ from ._guard import warn_once
 from ._patterns import PII, REDACTED, SECRET_NAME_HINTS, SECRETS, is_secret_name, plain_name
 from ._values import clean_text
 
-_SHORTEST_ECHO = 8  # a shorter secret could be an ordinary word elsewhere
-_MOST_ECHOES = 16
+_MIN_REMOVED_CHARS = 8  # a shorter secret could be an ordinary word elsewhere
+_MAX_REMOVED = 16
 _RAREST_FIRST = "/@_-jzxkwbhcpgfmyvqudlrsniotae: "
 
 
 class Redactor:
     """One set of redaction settings.
 
-    Methods take `echoes`, the values already removed by name from the same span. They add to it, and remove those
-    values wherever else they turn up, as in the message of the error that a bad key caused.
+    Methods take `removed`, the values already removed by name from the same span. They add to it, and remove those
+    values wherever else they appear, as in the message of the error that a bad key caused.
     """
 
     def __init__(
@@ -45,14 +45,14 @@ class Redactor:
         self._known = [value for value in known if secrets and len(value) >= 16 and not value.startswith("/")]
         hints = {hint for pattern in self._patterns for hint in pattern.hints}
         hints.update(SECRET_NAME_HINTS if secrets else ())
-        self._always_look = bool(mask or secret_keys or "" in hints)
+        self._skips_hints = bool(mask or secret_keys or "" in hints)
         # Finding one character is much faster than finding a word, so hints are grouped by their rarest character.
         self._hints: dict[str, list[str]] = {}
         for hint in sorted(hints - {""}):
             self._hints.setdefault(min(hint, key=_RAREST_FIRST.find), []).append(hint)
 
-    def hides(self, name: str, value: Any, echoes: list[str]) -> bool:
-        """Tell whether a field's name alone condemns its value."""
+    def is_secret_field(self, name: str, value: Any, removed: list[str]) -> bool:
+        """Tell whether a field's name marks its value as a secret. If so, add the value to `removed`."""
         if value is None or value == "" or isinstance(value, bool):
             return False
         named = self._secrets and is_secret_name(name)
@@ -60,44 +60,44 @@ class Redactor:
             named = False  # a count or a price
         if not (named or (self._keys and {plain_name(name), plain_name(name.rpartition(".")[2])} & self._keys)):
             return False
-        if isinstance(value, str) and len(value) >= _SHORTEST_ECHO and len(echoes) < _MOST_ECHOES:
-            echoes.append(value)
+        if isinstance(value, str) and len(value) >= _MIN_REMOVED_CHARS and len(removed) < _MAX_REMOVED:
+            removed.append(value)
         return True
 
-    def text(self, text: str, echoes: list[str]) -> str:
+    def text(self, text: str, removed: list[str]) -> str:
         """Redact text. If it holds a JSON object or array, that is redacted field by field and stays valid."""
-        if not self._is_suspect(text, echoes):
+        if not self._may_need_redaction(text, removed):
             return text
         if text[:1] in ("{", "[", '"'):
             try:
                 value = orjson.loads(text)
-                redacted = self.value(value, echoes)
+                redacted = self.value(value, removed)
                 return text if redacted == value else orjson.dumps(redacted).decode()
             except (ValueError, TypeError, RecursionError):  # not JSON, or nested too deep to follow
                 pass
-        return self._masked(self._without_matches(text, echoes))
+        return self._masked(self._without_matches(text, removed))
 
-    def value(self, value: Any, echoes: list[str]) -> Any:
+    def value(self, value: Any, removed: list[str]) -> Any:
         if isinstance(value, str):
-            return self.text(value, echoes)
+            return self.text(value, removed)
         if isinstance(value, dict):
-            hidden = {key for key, item in value.items() if self.hides(key, item, echoes)}
+            hidden = {key for key, item in value.items() if self.is_secret_field(key, item, removed)}
             return {
-                self.label(key): REDACTED if key in hidden else self.value(item, echoes) for key, item in value.items()
+                self.label(key): REDACTED if key in hidden else self.value(item, removed) for key, item in value.items()
             }
         if isinstance(value, (list, tuple)):
             # Headers often come as pairs of name and value.
-            if len(value) == 2 and _is_header_name(value[0]) and self.hides(value[0], value[1], echoes):
+            if len(value) == 2 and _is_header_name(value[0]) and self.is_secret_field(value[0], value[1], removed):
                 return [value[0], REDACTED] if isinstance(value, list) else (value[0], REDACTED)
-            return type(value)(self.value(item, echoes) for item in value)
+            return type(value)(self.value(item, removed) for item in value)
         return value
 
     def label(self, text: str) -> str:
         """Redact a name. The user's mask is for content, and does not see it."""
-        return self._without_matches(text, []) if self._is_suspect(text, []) else text
+        return self._without_matches(text, []) if self._may_need_redaction(text, []) else text
 
-    def _is_suspect(self, text: str, echoes: list[str]) -> bool:
-        if self._always_look or echoes:
+    def _may_need_redaction(self, text: str, removed: list[str]) -> bool:
+        if self._skips_hints or removed:
             return True
         lowered = text.lower()
         for char, hints in self._hints.items():
@@ -107,8 +107,8 @@ class Redactor:
                         return True
         return bool(self._known) and any(secret in text for secret in self._known)
 
-    def _without_matches(self, text: str, echoes: list[str]) -> str:
-        for secret in (*self._known, *echoes):
+    def _without_matches(self, text: str, removed: list[str]) -> str:
+        for secret in (*self._known, *removed):
             text = text.replace(secret, REDACTED)
         lowered = text.lower()
         likely = (pattern for pattern in self._patterns if any(hint in lowered for hint in pattern.hints))

@@ -31,17 +31,17 @@ class ToolCall:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class _Handler:
     answer: Callable[[ToolCall], Any]
     only: Callable[[], bool] | None = None
 
 
-_blocks: tuple[Block, ...] = ()  # the last answers first
+_handlers: tuple[_Handler, ...] = ()  # the last answers first
 
 
 @contextmanager
 def replaying(answer: Callable[[ToolCall], Any], only: Callable[[], bool] | None = None) -> Iterator[None]:
-    """Send every call of a decorated tool, from any thread, to `answer`, which returns, raises or gives RUN_LIVE.
+    """Send every call of a decorated tool, from any thread, to `answer`, which returns a result, RUN_LIVE, or raises.
 
     For an async tool it may return an awaitable, and for a generator it returns the items. If blocks overlap, the
     newest answers, and the switch stays on until the last has closed.
@@ -49,31 +49,32 @@ def replaying(answer: Callable[[ToolCall], Any], only: Callable[[], bool] | None
     `only` is for threads that outlive a replay. Such a block takes just the calls for which it is true in the calling
     thread, and only when no other block is open.
     """
-    block = Block(answer, only)
+    handler = _Handler(answer, only)
     with _lock:
-        _set_blocks((*_blocks, block) if only is None else (block, *_blocks))
+        _set_handlers((*_handlers, handler) if only is None else (handler, *_handlers))
     try:
         yield
     finally:
         with _lock:
-            _set_blocks(tuple(other for other in _blocks if other is not block))
+            _set_handlers(tuple(other for other in _handlers if other is not handler))
 
 
 def current_answer() -> Callable[[ToolCall], Any] | None:
-    return next((block.answer for block in reversed(_blocks) if block.only is None or block.only()), None)
+    """Return the function that answers tool calls made in this thread, or None outside replay."""
+    return next((handler.answer for handler in reversed(_handlers) if handler.only is None or handler.only()), None)
 
 
-def permitted(reply: Any, name: str, read_only: bool) -> Any:
+def check_permitted(reply: Any, name: str, read_only: bool) -> Any:
     if reply is RUN_LIVE and not read_only:
         raise ReplayError(f"the tool {name!r} is not marked read_only=True, so it may not run during replay")
     return reply
 
 
-def _set_blocks(blocks: tuple[Block, ...]) -> None:
-    global _blocks
-    _blocks, _state.replaying = blocks, bool(blocks)
+def _set_handlers(handlers: tuple[_Handler, ...]) -> None:
+    global _handlers
+    _handlers, _state.replaying = handlers, bool(handlers)
     _state.refresh()
-    if any(block.only is None for block in blocks):
+    if any(handler.only is None for handler in handlers):
         os.environ[_VARIABLE] = "1"
     else:
         os.environ.pop(_VARIABLE, None)
@@ -88,4 +89,4 @@ def _refuse(call: ToolCall) -> Any:
 
 # A forked child inherits the switch. A spawned one cannot, so it learns from the environment to fail closed.
 if os.environ.get(_VARIABLE) == "1":
-    _set_blocks((Block(_refuse),))
+    _set_handlers((_Handler(_refuse),))

@@ -1,6 +1,6 @@
-"""What travels with the flow of control: the current span, the session and user, and the way across threads and hosts.
+"""The context that spans inherit (the current span, session, user and tags), and its propagation to other hosts.
 
-All of it lives in OpenTelemetry's context, so whatever carries that carries this.
+All of it is kept in OpenTelemetry's context, so any library that propagates that context propagates this too.
 """
 
 from __future__ import annotations
@@ -18,41 +18,41 @@ from opentelemetry.context import Context, attach, create_key, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from . import _names, _state
-from ._guard import contain
+from ._guard import handle_fault
 from ._span import size_of
 from ._values import clean_text, snapshot, to_json_value
 
 # OpenTelemetry's key for the current span has no public name, but it is the only key of this context.
 (OTEL_SPAN,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 OWN_SPAN = create_key("spanloop-span")
-SCOPE = create_key("spanloop-scope")
+INHERITED = create_key("spanloop-scope")
 
-_LONGEST_LABEL = 512
-_CROSSING = {_names.SESSION_ID: "spanloop.session_id", _names.USER_ID: "spanloop.user_id"}
+_MAX_LABEL_CHARS = 512
+_BAGGAGE_KEYS = {_names.SESSION_ID: "spanloop.session_id", _names.USER_ID: "spanloop.user_id"}
 
 
 @dataclass(frozen=True)
-class Scope:
+class Inherited:
     """The attributes that every span started in a block gets."""
 
     attributes: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     size: int = 0
-    block: object = None  # the same for scopes that one `with` statement undoes
+    block: object = None  # identifies the `with` statement that will undo it
 
 
-def scope_of(current: Context) -> Scope:
-    scope = current.get(SCOPE)
-    return scope if isinstance(scope, Scope) else Scope()
+def inherited_in(current: Context) -> Inherited:
+    inherited = current.get(INHERITED)
+    return inherited if isinstance(inherited, Inherited) else Inherited()
 
 
-def is_inside(current: Context) -> bool:
+def is_in_block(current: Context) -> bool:
     """Tell whether this is within one of our spans or `context` blocks."""
-    return OWN_SPAN in current or SCOPE in current
+    return OWN_SPAN in current or INHERITED in current
 
 
 def restore(token: Token[Context]) -> bool:
-    """Undo an `attach`. False if it was made in another task or thread, where OpenTelemetry would log an error."""
+    """Undo an `attach`. Return False if it was made in another task or thread, where `detach` would log an error."""
     try:
         token.var.reset(token)
     except ValueError:
@@ -60,7 +60,7 @@ def restore(token: Token[Context]) -> bool:
     return True
 
 
-class Entered:
+class AttachedContext:
     """Makes a context current for a `with` block, which may lie in a generator and so be left from anywhere.
 
     Not made with contextlib, which assigns to a passing exception (a frozen one refuses), and which would let the
@@ -83,7 +83,7 @@ class Entered:
 
     def _is_current(self) -> bool:
         now, then = get_current().get(self._key), self._inner[self._key]
-        return now is then or (isinstance(now, Scope) and isinstance(then, Scope) and now.block is then.block)
+        return now is then or (isinstance(now, Inherited) and isinstance(then, Inherited) and now.block is then.block)
 
 
 def context(
@@ -105,26 +105,26 @@ def context(
         privacy = {_names.CAPTURE: None if capture else False}
         try:
             if headers is not None:
-                current = _continued(current, headers)
+                current = _with_remote_parent(current, headers)
             attributes = {_names.SESSION_ID: _label(session_id), _names.USER_ID: _label(user_id), **privacy}
-            return extended(current, attributes, tags, metadata)
+            return with_attributes(current, attributes, tags, metadata)
         except Exception:
-            contain("entering a context")
-            return extended(current, privacy)
+            handle_fault("entering a context")
+            return with_attributes(current, privacy)
 
-    return Entered(make, SCOPE)
+    return AttachedContext(make, INHERITED)
 
 
 def origin(name: Literal["judge", "experiment"]) -> AbstractContextManager[None, None]:
     """Mark every span that starts in the block as not being production traffic."""
-    return Entered(lambda current: extended(current, {_names.ORIGIN: name}), SCOPE)
+    return AttachedContext(lambda current: with_attributes(current, {_names.ORIGIN: name}), INHERITED)
 
 
 def headers() -> dict[str, str]:
     """Return the W3C headers that let another service continue this trace, with its session, user and tags."""
     current = get_current()
-    attributes = scope_of(current).attributes
-    for attribute, entry in _CROSSING.items():
+    attributes = inherited_in(current).attributes
+    for attribute, entry in _BAGGAGE_KEYS.items():
         if attribute in attributes:
             current = baggage.set_baggage(entry, attributes[attribute], current)
     if _names.TAGS in attributes:
@@ -135,14 +135,15 @@ def headers() -> dict[str, str]:
     return carrier
 
 
-def extended(
+def with_attributes(
     current: Context,
     attributes: Mapping[str, Any],
     tags: Iterable[str] = (),
     metadata: Mapping[str, Any] | None = None,
     block: object = None,
 ) -> Context:
-    outer = scope_of(current)
+    """Return the context with these attributes, tags and metadata added to what its spans inherit."""
+    outer = inherited_in(current)
     merged = outer.attributes | {key: value for key, value in attributes.items() if value is not None}
     if labels := [label for tag in ([tags] if isinstance(tags, str) else tags or ()) if (label := _label(tag))]:
         merged[_names.TAGS] = tuple(dict.fromkeys([*merged.get(_names.TAGS, ()), *labels]))
@@ -150,10 +151,10 @@ def extended(
     if metadata:
         all_metadata = all_metadata | to_json_value(dict(metadata))
         merged[_names.METADATA] = snapshot(all_metadata, _state.max_value_bytes)[0]
-    return Context({**current, SCOPE: Scope(merged, all_metadata, size_of(merged), block or object())})
+    return Context({**current, INHERITED: Inherited(merged, all_metadata, size_of(merged), block or object())})
 
 
-def _continued(current: Context, incoming: Mapping[str, str]) -> Context:
+def _with_remote_parent(current: Context, incoming: Mapping[str, str]) -> Context:
     carrier = {name.lower(): value for name, value in incoming.items()}
     remote = TraceContextTextMapPropagator().extract(carrier, current)
     # A server's own instrumentation may have continued the trace already, and its span is the nearer parent.
@@ -161,14 +162,14 @@ def _continued(current: Context, incoming: Mapping[str, str]) -> Context:
         current = remote
     current = W3CBaggagePropagator().extract(carrier, current)
     entries = baggage.get_all(current)
-    for entry in (*_CROSSING.values(), _names.TAGS):  # or instrumented clients would pass them on to third parties
+    for entry in (*_BAGGAGE_KEYS.values(), _names.TAGS):  # or instrumented clients would pass them on to third parties
         current = baggage.remove_baggage(entry, current)
     try:
         tags = orjson.loads(str(entries.get(_names.TAGS, "[]")))
     except ValueError:
         tags = None
-    attributes = {attribute: _label(entries.get(entry)) for attribute, entry in _CROSSING.items()}
-    return extended(current, attributes, tags if isinstance(tags, list) else ())
+    attributes = {attribute: _label(entries.get(entry)) for attribute, entry in _BAGGAGE_KEYS.items()}
+    return with_attributes(current, attributes, tags if isinstance(tags, list) else ())
 
 
 def _trace_id(current: Context) -> int:
@@ -176,4 +177,4 @@ def _trace_id(current: Context) -> int:
 
 
 def _label(value: object) -> str | None:
-    return None if value is None else clean_text(str(value)[:_LONGEST_LABEL]) or None
+    return None if value is None else clean_text(str(value)[:_MAX_LABEL_CHARS]) or None

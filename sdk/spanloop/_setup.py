@@ -12,12 +12,12 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 
 from . import _instrument, _privacy, _provider, _state
-from ._guard import contain, logger
+from ._guard import handle_fault, logger
 from ._patterns import PII
 from ._redaction import Redactor
 
 _lock = threading.RLock()
-_given: dict[str, Any] | None = None  # the arguments of the `init` in force
+_init_arguments: dict[str, Any] | None = None  # the arguments of the `init` in force
 
 
 def init(
@@ -59,23 +59,27 @@ def init(
         global_provider: False neither becomes OpenTelemetry's global provider nor listens to the host's.
         instrument: False, or some of "openai", "anthropic" and "threads", to patch only those.
     """
-    global _given
+    global _init_arguments
     given = dict(locals())
     api_key = api_key or os.environ.get("SPANLOOP_API_KEY")
-    targets = _chosen(instrument, _instrument.TARGETS)
+    targets = _as_tuple(instrument, _instrument.TARGETS)
     if unknown := set(targets) - set(_instrument.TARGETS):
         raise ValueError(f"cannot instrument {sorted(unknown)[0]!r}; choose from {', '.join(_instrument.TARGETS)}")
     if not (1024 <= max_value_bytes <= 1024**2 and max_buffer_bytes >= 4096 and 0 <= exit_seconds <= 3600):
         raise ValueError("max_value_bytes is 1 KiB to 1 MiB, max_buffer_bytes 4 KiB or more, exit_seconds 0 to 3600")
     redactor = Redactor(
-        secrets=redact_secrets, secret_keys=_chosen(secret_keys, ()), pii=_chosen(pii, PII), mask=mask, api_key=api_key
+        secrets=redact_secrets,
+        secret_keys=_as_tuple(secret_keys, ()),
+        pii=_as_tuple(pii, PII),
+        mask=mask,
+        api_key=api_key,
     )
     with _lock:
-        if given == _given:
+        if given == _init_arguments:
             return
         resource = _resource(service, version)
         delivery = _delivery(endpoint, api_key, spool, resource, redactor, max_buffer_bytes, exit_seconds)
-        previous, _given = _state.delivery, given
+        previous, _init_arguments = _state.delivery, given
         _state.capture = _capture_by_default() if capture is None else capture
         _state.control_flow = (control_flow,) if isinstance(control_flow, (str, type)) else tuple(control_flow)
         _privacy.active_redactor, _state.resource, _state.max_value_bytes = redactor, resource, max_value_bytes
@@ -104,9 +108,9 @@ def shutdown() -> bool:
 
     It runs by itself when the program exits.
     """
-    global _given
+    global _init_arguments
     with _lock:
-        delivery, _state.delivery, _given = _state.delivery, None, None
+        delivery, _state.delivery, _init_arguments = _state.delivery, None, None
         _state.refresh()
         delivered = delivery is None or delivery.close()
         _privacy.active_redactor, _state.resource, _state.capture, _state.control_flow = None, None, True, ()
@@ -120,13 +124,13 @@ def dropped_spans() -> int:
 
 
 def prepare_without_init() -> None:
-    """Let a listener see other libraries' spans, as it would after a plain `init`."""
+    """Connect to the tracer provider and the instrumentors, so that a listener sees other libraries' spans."""
     with _lock:
         if _state.resource is None:
             _state.resource, _state.capture = _resource(None, None), _capture_by_default()
         if _state.delivery is None:
-            given = _given or {}
-            _connect(given.get("global_provider", True), _chosen(given.get("instrument", True), _instrument.TARGETS))
+            given = _init_arguments or {}
+            _connect(given.get("global_provider", True), _as_tuple(given.get("instrument", True), _instrument.TARGETS))
 
 
 def _connect(global_provider: bool, targets: Collection[str]) -> None:
@@ -134,7 +138,7 @@ def _connect(global_provider: bool, targets: Collection[str]) -> None:
         try:
             _provider.join_global_provider()
         except Exception:
-            contain("joining the global tracer provider")
+            handle_fault("joining the global tracer provider")
     _instrument.instrument(targets)
 
 
@@ -178,7 +182,7 @@ def _capture_by_default() -> bool:
     return os.environ.get("SPANLOOP_CAPTURE", "").strip().lower() in ("", "1", "true", "yes", "on")
 
 
-def _chosen(choice: bool | Collection[str], everything: Collection[str]) -> tuple[str, ...]:
+def _as_tuple(choice: bool | Collection[str], everything: Collection[str]) -> tuple[str, ...]:
     if isinstance(choice, bool):
         return tuple(everything) if choice else ()
     return (choice,) if isinstance(choice, str) else tuple(choice)

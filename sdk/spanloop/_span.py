@@ -1,4 +1,4 @@
-"""The SDK's span: an OpenTelemetry span that does only what it must while the caller waits."""
+"""The SDK's span: an OpenTelemetry span that leaves redaction and encoding to a background thread."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode
 
 from . import _genai, _names, _state
 from ._endings import ending_of
-from ._guard import contain, warn_once
-from ._values import Walk, snapshot, type_name
+from ._guard import handle_fault, warn_once
+from ._values import JsonCopier, snapshot, type_name
 
 MAX_ITEMS = 10_000  # of attributes, of events and of links; OpenInference writes several attributes a message
 _EMPTY_BYTES = 1000  # what a span takes in memory before its content
@@ -147,8 +147,8 @@ class Span(trace.Span, ReadableSpan):
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
         if isinstance(status, StatusCode):
             status = Status(status, description)
-        settled = self._end_time is not None or self._status.status_code is StatusCode.OK  # OK is final, by the spec
-        if not settled and isinstance(status, Status) and not status.is_unset:
+        is_final = self._end_time is not None or self._status.status_code is StatusCode.OK  # OK is final, by the spec
+        if not is_final and isinstance(status, Status) and not status.is_unset:
             self._status = status
             self._size += size_of(status.description)
 
@@ -174,10 +174,10 @@ class Span(trace.Span, ReadableSpan):
         self, kind: type[BaseException] | None, exception: BaseException | None, stack: TracebackType | None
     ) -> None:
         if exception is not None:
-            self._note(exception)
+            self._record_ending(exception)
         self.end()
 
-    def _note(self, exception: BaseException) -> None:
+    def _record_ending(self, exception: BaseException) -> None:
         """Record the exception that ended the span, as an error unless it is a normal way to stop."""
         try:
             if ending := ending_of(exception):
@@ -188,14 +188,14 @@ class Span(trace.Span, ReadableSpan):
                 self._size += size_of(self._status.description)
                 self.record_exception(exception)
         except Exception:
-            contain("recording an exception")
+            handle_fault("recording an exception")
 
     def _record(self, key: str, value: Any, cut: bool = False) -> None:
         if self._capture and self._end_time is None:
             try:
                 text, over_budget = snapshot(value, _state.max_value_bytes)
             except Exception:
-                contain("capturing a value")
+                handle_fault("capturing a value")
                 return
             self._attributes[key] = text
             self._size += len(text) if text.isascii() else size_of(text)
@@ -204,9 +204,9 @@ class Span(trace.Span, ReadableSpan):
 
     def _record_as(self, key: str, value: Any, shape: Any, *arguments: str) -> None:
         if self._capture and self._end_time is None:
-            walk = Walk(_state.max_value_bytes)
+            copier = JsonCopier(_state.max_value_bytes)
             try:
-                self._record(key, shape(walk.visit(value), *arguments), walk.cut)
+                self._record(key, shape(copier.visit(value), *arguments), copier.cut)
             except (AttributeError, TypeError):
                 warn_once("spanloop left out %s: the value has a shape that it does not know", key)
 
@@ -217,8 +217,8 @@ class Span(trace.Span, ReadableSpan):
         return grown
 
 
-def inert_span(context: SpanContext) -> Span:
-    """Make a span that records nothing, so that callers need not ask whether tracing is on."""
+def non_recording_span(context: SpanContext) -> Span:
+    """Return a span that records nothing, so that callers need not ask whether tracing is on."""
     span = Span("", context, None, {})
     span._end_time = 0
     return span
@@ -235,11 +235,11 @@ def copy_of(foreign: ReadableSpan) -> Span:
     span._instrumentation_scope = foreign.instrumentation_scope
     span.dropped_attributes = foreign.dropped_attributes
     span.dropped_events, span.dropped_links = foreign.dropped_events, foreign.dropped_links
-    measure(span)
+    update_size(span)
     return span
 
 
-def measure(span: Span) -> None:
+def update_size(span: Span) -> None:
     items: list[Event | Link] = [*span._events, *span._links]
     texts = (span._name, span._status.description, span._attributes, *(item.attributes for item in items))
     span._size = _EMPTY_BYTES + size_of(texts)
@@ -257,24 +257,24 @@ def size_of(value: Any) -> int:
 
 
 def dispatch(span: Span) -> None:
-    """Hand an ended span to whatever waits for it."""
+    """Pass an ended span to the listeners and to the delivery queue."""
     for listener in _state.listeners:
         try:
             listener(span)
         except Exception:
-            contain("passing a span to a listener")
+            handle_fault("passing a span to a listener")
     if (delivery := _state.delivery) is not None:
         try:
             delivery.add(span)
         except Exception:
-            contain("queueing a span")
+            handle_fault("queueing a span")
 
 
 def _attribute(value: Any) -> Any:
     """Return a value that OTLP can carry and that later changes to the original cannot reach."""
     if type(value) in (str, bool, int, float, bytes):
         return value
-    copy = Walk(_state.max_value_bytes).visit(value)
+    copy = JsonCopier(_state.max_value_bytes).visit(value)
     if isinstance(copy, list) and not any(isinstance(item, (dict, list)) for item in copy):
         return tuple(copy)
     return snapshot(copy, 2 * _state.max_value_bytes)[0] if isinstance(copy, (dict, list)) else copy

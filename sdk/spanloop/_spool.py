@@ -56,8 +56,8 @@ class Spool:
             part.unlink(missing_ok=True)
         return Batch(spans, len(body), path)
 
-    def left_behind(self, older_than_seconds: float) -> list[Batch]:
-        """List the waiting batches, oldest first, and clear away what a killed process half wrote."""
+    def pending_batches(self, older_than_seconds: float) -> list[Batch]:
+        """List the waiting batches, oldest first, and delete the partial files of killed processes."""
         batches = []
         for path in sorted(self.directory.iterdir()):
             if match := _NAME.fullmatch(path.name):

@@ -23,7 +23,7 @@ class Exporter(Protocol):
 
 tracing = False  # spans have somewhere to go
 replaying = False
-engaged = False  # tracing or replaying: a decorator has work to do
+active = False  # tracing or replaying: a decorator has work to do
 
 delivery: Exporter | None = None
 listeners: tuple[Callable[[Any], None], ...] = ()  # each is called with every span that ends
@@ -38,6 +38,6 @@ processors: tuple[SpanProcessor, ...] = ()  # those that the host added to our p
 
 
 def refresh() -> None:
-    global tracing, engaged
+    global tracing, active
     tracing = delivery is not None or bool(listeners)
-    engaged = tracing or replaying
+    active = tracing or replaying

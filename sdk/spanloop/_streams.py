@@ -1,4 +1,4 @@
-"""Following a generator to its end. Its context is current only while it runs, never across a `yield`."""
+"""Tracing a generator until it ends. Its context is current only while it runs, never across a `yield`."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 
 from . import _names, _state
-from ._guard import contain
+from ._guard import handle_fault
 from ._scope import restore
 from ._span import Span
-from ._values import CUT, Walk
+from ._values import CUT, JsonCopier
 
 # The attribute in which a library's stream or response keeps the generator that does the work.
 _HOLDERS = {"starlette": "body_iterator", **dict.fromkeys(("openai", "anthropic", "openinference"), "_iterator")}
@@ -31,9 +31,9 @@ class Stream:
         self.flush = flush
         self._span = span
         self._items: list[Any] = []
-        self._walk = Walk(_state.max_value_bytes) if span is not None and span._capture else None
-        self._joins = span is not None and span._output_key != _names.TOOL_RESULT  # replay needs a tool's items
-        self._active_ns = time_ns()
+        self._copier = JsonCopier(_state.max_value_bytes) if span is not None and span._capture else None
+        self._joins_text = span is not None and span._output_key != _names.TOOL_RESULT  # replay needs a tool's items
+        self._last_item_ns = time_ns()
 
     def resume(self) -> Any:
         return attach(self._context)
@@ -42,36 +42,36 @@ class Stream:
         self._context = get_current()  # the generator may be inside a span or block of its own
         restore(token)
 
-    def saw(self, item: Any) -> None:
-        self._active_ns = time_ns()
-        if (walk := self._walk) is None:
+    def record_item(self, item: Any) -> None:
+        self._last_item_ns = time_ns()
+        if (copier := self._copier) is None:
             return
-        self._joins = self._joins and type(item) is str
-        if walk.room > 0:
+        self._joins_text = self._joins_text and type(item) is str
+        if copier.bytes_left > 0:
             try:
-                self._items.append(walk.visit(item))
+                self._items.append(copier.visit(item))
             except Exception:
-                contain("capturing a stream")
+                handle_fault("capturing a stream")
         elif self._items[-1:] != [CUT]:
             self._items.append(CUT)
-            walk.cut = True
+            copier.cut = True
 
     def finish(self, exception: BaseException | None = None, end_ns: int | None = None) -> None:
         span, self._span = self._span, None
         if span is None:
             return
-        if self._walk is not None and (self._items or exception is None) and span._output_key not in span._attributes:
-            output = "".join(self._items) if self._joins and self._items else self._items
-            span._record(span._output_key, output, self._walk.cut)
-        self._items, self._walk = [], None
+        if self._copier is not None and (self._items or exception is None) and span._output_key not in span._attributes:
+            output = "".join(self._items) if self._joins_text and self._items else self._items
+            span._record(span._output_key, output, self._copier.cut)
+        self._items, self._copier = [], None
         if exception is not None:
-            span._note(exception)
+            span._record_ending(exception)
         span.end(end_ns)
 
     def __del__(self) -> None:
         # A generator that is dropped before it starts runs no code of its own.
         if self._span is not None and not sys.is_finalizing():
-            self.finish(GeneratorExit(), self._active_ns)
+            self.finish(GeneratorExit(), self._last_item_ns)
 
 
 UNTRACED = Stream(Context())
@@ -79,9 +79,9 @@ Opener = Callable[..., tuple[Stream, Any]]
 
 
 def generator_function(open_stream: Opener) -> Callable[..., Generator[Any, Any, Any]]:
-    """Make a generator function that stands in for the generator that `open_stream` gives."""
+    """Return a generator function that runs the generator from `open_stream` in its stream's context."""
 
-    def follow(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         stream, generator = open_stream(*args, **kwargs)
         if stream is UNTRACED:
             return (yield from generator)
@@ -96,7 +96,7 @@ def generator_function(open_stream: Opener) -> Callable[..., Generator[Any, Any,
                     return stop.value
                 finally:
                     stream.suspend(token)
-                stream.saw(item)
+                stream.record_item(item)
                 try:
                     step, argument = generator.send, (yield item)
                 except BaseException as thrown:  # GeneratorExit too: throwing it in is what close() does
@@ -109,11 +109,11 @@ def generator_function(open_stream: Opener) -> Callable[..., Generator[Any, Any,
             if stream.flush:
                 flush_now()
 
-    return follow
+    return wrapper
 
 
 def async_generator_function(open_stream: Opener) -> Callable[..., AsyncGenerator[Any, Any]]:
-    async def follow(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         stream, generator = open_stream(*args, **kwargs)
         step, closing, traced = _first_step(generator), False, stream is not UNTRACED
         try:
@@ -129,7 +129,7 @@ def async_generator_function(open_stream: Opener) -> Callable[..., AsyncGenerato
                     if traced:
                         stream.suspend(token)
                 if traced:
-                    stream.saw(item)
+                    stream.record_item(item)
                 try:
                     sent = yield item
                 except BaseException as thrown:
@@ -144,11 +144,11 @@ def async_generator_function(open_stream: Opener) -> Callable[..., AsyncGenerato
             if stream.flush:
                 await flush_off_loop()
 
-    return follow
+    return wrapper
 
 
 def _first_step(generator: Any) -> Any:
-    """Start an async generator unknown to the event loop, which would otherwise close it and its stand-in at once."""
+    """Return the first `asend`, hidden from the event loop, which would close a generator and its wrapper at once."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, lambda _: None)
     try:
@@ -157,18 +157,18 @@ def _first_step(generator: Any) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-_follow = generator_function(lambda stream, generator: (stream, generator))
-_follow_async = async_generator_function(lambda stream, generator: (stream, generator))
+_wrap = generator_function(lambda stream, generator: (stream, generator))
+_wrap_async = async_generator_function(lambda stream, generator: (stream, generator))
 
 
-def followed(generator: Any, stream: Stream) -> Any:
+def wrap_generator(generator: Any, stream: Stream) -> Any:
     """Return a generator of the same kind and name that runs this one in the stream's context."""
-    stand_in: Any = (_follow if type(generator) is GeneratorType else _follow_async)(stream, generator)
-    stand_in.__name__, stand_in.__qualname__ = generator.__name__, generator.__qualname__
-    return stand_in
+    wrapper: Any = (_wrap if type(generator) is GeneratorType else _wrap_async)(stream, generator)
+    wrapper.__name__, wrapper.__qualname__ = generator.__name__, generator.__qualname__
+    return wrapper
 
 
-def is_fresh_generator(value: Any) -> bool:
+def is_unstarted_generator(value: Any) -> bool:
     if type(value) is GeneratorType:
         is_coroutine = value.gi_code.co_flags & inspect.CO_ITERABLE_COROUTINE
         return not is_coroutine and inspect.getgeneratorstate(value) == inspect.GEN_CREATED
@@ -176,14 +176,15 @@ def is_fresh_generator(value: Any) -> bool:
         return False
     if sys.version_info >= (3, 12):
         return not value.ag_suspended
+    # Earlier versions have no ag_suspended. A started generator that is not running is always at a yield.
     return frame.f_lasti < 0 or dis.opname[frame.f_code.co_code[frame.f_lasti]] != "YIELD_VALUE"
 
 
-def follow_inside(holder: Any, make_stream: Callable[[], Stream]) -> bool:
-    """If this is a library's stream or streaming response, follow the generator in it. The object stays the same."""
+def wrap_held_generator(holder: Any, make_stream: Callable[[], Stream]) -> bool:
+    """Wrap, in place, the generator in a library's stream or streaming response. Return whether there was one."""
     for attribute in _holding_attributes(type(holder)):  # type: ignore[arg-type]
-        if is_fresh_generator(generator := getattr(holder, attribute, None)):
-            setattr(holder, attribute, followed(generator, make_stream()))
+        if is_unstarted_generator(generator := getattr(holder, attribute, None)):
+            setattr(holder, attribute, wrap_generator(generator, make_stream()))
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""What a decorator works out once about a function, and the wrapper that each kind of function gets."""
+"""The wrappers that the decorators return, one for each kind of function."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from opentelemetry.context import Context, attach, get_current
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind
 
 from . import _names, _state, _streams
-from ._guard import contain
+from ._guard import handle_fault
 from ._privacy import recorded
-from ._replay import RUN_LIVE, ToolCall, current_answer, permitted
+from ._replay import RUN_LIVE, ToolCall, check_permitted, current_answer
 from ._scope import restore
-from ._span import Span, inert_span
+from ._span import Span, non_recording_span
 from ._streams import Stream
 from ._tracing import start
 
@@ -37,14 +37,14 @@ class Options:
     provider: str | None = None
 
 
-class Traced:
-    """One decorated function."""
+class TracedFunction:
+    """One decorated function. Its name, attributes and parameters are worked out once, at decoration."""
 
     def __init__(self, function: Callable[..., Any], options: Options, static: bool = False) -> None:
         self.function = function
         self.options = options
         self.is_tool = options.operation == "execute_tool"
-        self._finds_documents = options.operation == "retrieval"
+        self._is_retriever = options.operation == "retrieval"
         self._body = body = _body(function)
         self.name = options.name or getattr(function, "__name__", None) or _name_of(body)
         label = options.model or self.name
@@ -64,20 +64,20 @@ class Traced:
         function, flush = self.function, self.options.flush
 
         def traced(*args: Any, **kwargs: Any) -> Any:
-            if not _state.engaged:
+            if not _state.active:
                 return function(*args, **kwargs)
-            span, inner = self._begin(args, kwargs)
+            span, inner = self._start_span(args, kwargs)
             token = attach(inner)
             try:
                 box = [self._answer(args, kwargs) if _state.replaying else RUN_LIVE]
                 if box[0] is RUN_LIVE:
                     box[0] = function(*args, **kwargs)
             except BaseException as exception:
-                span._note(exception)
+                span._record_ending(exception)
                 span.end()
                 raise
             else:
-                return self._returned(span, inner, box)
+                return self._finish(span, inner, box)
             finally:
                 restore(token)
                 if flush and not span.is_recording():
@@ -89,42 +89,42 @@ class Traced:
         function = self.function
 
         async def traced(*args: Any, **kwargs: Any) -> Any:
-            if not _state.engaged:
+            if not _state.active:
                 return await function(*args, **kwargs)
-            return await self._awaited(*self._begin(args, kwargs), lambda: self._call_async(args, kwargs))
+            return await self._await_in_span(*self._start_span(args, kwargs), lambda: self._call_async(args, kwargs))
 
         return traced
 
     def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         reply = self._answer(args, kwargs)
-        return self.function(*args, **kwargs) if reply is RUN_LIVE else self._replied(reply, args, kwargs)
+        return self.function(*args, **kwargs) if reply is RUN_LIVE else self._await_answer(reply, args, kwargs)
 
-    async def _replied(self, reply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _await_answer(self, reply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if inspect.isawaitable(reply):
-            reply = permitted(await reply, self.name, self.options.read_only)
+            reply = check_permitted(await reply, self.name, self.options.read_only)
         return await self.function(*args, **kwargs) if reply is RUN_LIVE else reply
 
-    async def _awaited(self, span: Span, inner: Context, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def _await_in_span(self, span: Span, inner: Context, call: Callable[[], Awaitable[Any]]) -> Any:
         token = attach(inner)
         flush = self.options.flush
         try:
             box = [await call()]
         except BaseException as exception:
-            span._note(exception)
+            span._record_ending(exception)
             span.end()
             flush = flush and not isinstance(exception, GeneratorExit)  # a closed coroutine may not await
             raise
         else:
-            return self._returned(span, inner, box)
+            return self._finish(span, inner, box)
         finally:
             restore(token)
             if flush and not span.is_recording():
                 await _streams.flush_off_loop()
 
     def _open_stream(self, replayed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Stream, Any]:
-        if not _state.engaged:
+        if not _state.active:
             return _streams.UNTRACED, self.function(*args, **kwargs)
-        span, inner = self._begin(args, kwargs)
+        span, inner = self._start_span(args, kwargs)
         stream = Stream(inner, span, self.options.flush)
         token = stream.resume()
         try:
@@ -136,32 +136,32 @@ class Traced:
         finally:
             stream.suspend(token)
 
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Span, Context]:
+    def _start_span(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Span, Context]:
         current = get_current()
         if _state.tracing:
             try:
                 span, inner = start(self._span_name, self._attributes, current)
                 if self.is_tool:
                     span._input_key, span._output_key = _names.TOOL_ARGUMENTS, _names.TOOL_RESULT
-                elif self._finds_documents or self.options.operation == "chat":
+                elif self._is_retriever or self.options.operation == "chat":
                     span._kind = SpanKind.CLIENT
                 if not self.options.capture:
                     span._capture = False
-                span._record(span._input_key, self._by_name(args, kwargs))
+                span._record(span._input_key, self._arguments_by_name(args, kwargs))
                 return span, inner
             except Exception:
-                contain("starting a span")
-        return inert_span(INVALID_SPAN_CONTEXT), current
+                handle_fault("starting a span")
+        return non_recording_span(INVALID_SPAN_CONTEXT), current
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return replay's answer, or RUN_LIVE. Not guarded: whatever goes wrong here, the tool must not run."""
         if not (self.is_tool and _state.replaying) or (answer := current_answer()) is None:
             return RUN_LIVE
-        arguments = recorded(self._by_name(args, kwargs))
+        arguments = recorded(self._arguments_by_name(args, kwargs))
         call = ToolCall(self.name, self.function, self.options.read_only, arguments, args, kwargs)
-        return permitted(answer(call), call.name, call.read_only)
+        return check_permitted(answer(call), call.name, call.read_only)
 
-    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _arguments_by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(self._positional, args))  # noqa: B905 (the keyword would cost a third of this method)
         if len(args) > len(self._positional):
             named[self._rest] = args[len(self._positional) :]
@@ -171,7 +171,7 @@ class Traced:
             named.pop(self._receiver, None)
         return named
 
-    def _returned(self, span: Span, inner: Context, box: list[Any]) -> Any:
+    def _finish(self, span: Span, inner: Context, box: list[Any]) -> Any:
         """End the span with the result in `box`, or leave it to end with the stream or coroutine that this is."""
         can_wrap = type(box[0]) in _LAZY and _is_only_reference(box)
         result = box[0]
@@ -179,25 +179,25 @@ class Traced:
             try:
                 if can_wrap:
                     if type(result) is CoroutineType:
-                        return self._finish_coroutine(span, inner, result)
-                    if _streams.is_fresh_generator(result):
-                        return _streams.followed(result, Stream(inner, span, self.options.flush))
-                elif _streams.follow_inside(result, lambda: Stream(inner, span, self.options.flush)):
+                        return self._wrap_coroutine(span, inner, result)
+                    if _streams.is_unstarted_generator(result):
+                        return _streams.wrap_generator(result, Stream(inner, span, self.options.flush))
+                elif _streams.wrap_held_generator(result, lambda: Stream(inner, span, self.options.flush)):
                     return result
             except Exception:
-                contain("following a returned stream")
+                handle_fault("wrapping a returned stream")
         if span._output_key not in span._attributes:
             span._record(span._output_key, result)
-        if self._finds_documents and _names.DOCUMENTS not in span._attributes and type(result) in (list, tuple):
+        if self._is_retriever and _names.DOCUMENTS not in span._attributes and type(result) in (list, tuple):
             span.set_documents(result)
         span.end()
         return result
 
-    def _finish_coroutine(self, span: Span, inner: Context, coroutine: Any) -> Any:
-        unstarted = _Unstarted(coroutine, span)
-        stand_in: Any = self._awaited(span, inner, unstarted.take)
-        stand_in.__name__, stand_in.__qualname__ = coroutine.__name__, coroutine.__qualname__
-        return stand_in
+    def _wrap_coroutine(self, span: Span, inner: Context, coroutine: Any) -> Any:
+        unstarted = _PendingCoroutine(coroutine, span)
+        wrapper: Any = self._await_in_span(span, inner, unstarted.take)
+        wrapper.__name__, wrapper.__qualname__ = coroutine.__name__, coroutine.__qualname__
+        return wrapper
 
 
 def _is_only_reference(box: list[Any]) -> bool:
@@ -211,8 +211,8 @@ def _is_only_reference(box: list[Any]) -> bool:
     return getrefcount(box[0]) <= getrefcount(yardstick[0])
 
 
-class _Unstarted:
-    """Holds a returned coroutine, and closes it and its span if the stand-in is closed before it starts."""
+class _PendingCoroutine:
+    """Holds a returned coroutine, and closes it and its span if the wrapper is closed before it starts."""
 
     def __init__(self, coroutine: Any, span: Span) -> None:
         self._coroutine, self._span = coroutine, span
@@ -224,7 +224,7 @@ class _Unstarted:
     def __del__(self) -> None:
         if self._coroutine is not None:
             self._coroutine.close()
-            self._span._note(GeneratorExit())
+            self._span._record_ending(GeneratorExit())
             self._span.end()
 
 

@@ -11,10 +11,10 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanContext, TraceFlags
 
 from . import _names, _provider, _state
-from ._guard import contain, warn_once
+from ._guard import handle_fault, warn_once
 from ._ids import random_bits
-from ._scope import OTEL_SPAN, OWN_SPAN, SCOPE, Entered, scope_of
-from ._span import Span, inert_span
+from ._scope import INHERITED, OTEL_SPAN, OWN_SPAN, AttachedContext, inherited_in
+from ._span import Span, non_recording_span
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
@@ -24,46 +24,46 @@ def start(name: str, attributes: dict[str, Any], current: Any) -> tuple[Span, Co
 
     The span is recorded whatever its parent's sampled flag says. It passes that flag on, for the host's sampler.
     """
-    above = current.get(OTEL_SPAN)
-    parent = None if above is None else above.get_span_context()
+    parent_span = current.get(OTEL_SPAN)
+    parent = None if parent_span is None else parent_span.get_span_context()
     if parent is not None and parent.is_valid:
         ids = SpanContext(parent.trace_id, random_bits(64) or 1, False, parent.trace_flags, parent.trace_state)
-        if not _state.owns_global_provider and type(above) is not Span:
-            _provider.follow(parent.trace_id)
+        if not _state.owns_global_provider and type(parent_span) is not Span:
+            _provider.mark_agent_trace(parent.trace_id)
     else:
         parent, trace_id = None, random_bits(128) or 1
         flags = _SAMPLED if _state.owns_global_provider else _provider.host_flags(trace_id, name)
         ids = SpanContext(trace_id, random_bits(64) or 1, False, flags, DEFAULT_TRACE_STATE)
-    scope = current.get(SCOPE)
-    if scope is None:
+    inherited = current.get(INHERITED)
+    if inherited is None:
         span = Span(name, ids, parent, attributes.copy())
     else:
-        span = Span(name, ids, parent, scope.attributes | attributes)
-        span._size += scope.size
-    if not _state.capture or (scope is not None and _names.CAPTURE in scope.attributes):
+        span = Span(name, ids, parent, inherited.attributes | attributes)
+        span._size += inherited.size
+    if not _state.capture or (inherited is not None and _names.CAPTURE in inherited.attributes):
         span._capture = False
     for processor in _state.processors:
         try:
             processor.on_start(span, current)  # type: ignore[arg-type]
         except Exception:
-            contain("calling a span processor")
+            handle_fault("calling a span processor")
     return span, Context({**current, OTEL_SPAN: span, OWN_SPAN: span})
 
 
-class _Step:
+class _StepBlock:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._block: Entered | None = None
+        self._block: AttachedContext | None = None
 
     def __enter__(self) -> Span:
-        self._span = inert_span(INVALID_SPAN_CONTEXT)
+        self._span = non_recording_span(INVALID_SPAN_CONTEXT)
         if _state.tracing:
             try:
                 self._span, inner = start(self._name, {_names.KIND: "step"}, get_current())
             except Exception:
-                contain("starting a span")
+                handle_fault("starting a span")
             else:
-                self._block = Entered(lambda _: inner, OWN_SPAN)
+                self._block = AttachedContext(lambda _: inner, OWN_SPAN)
                 self._block.__enter__()
         return self._span
 
@@ -75,13 +75,13 @@ class _Step:
 
 def span(name: str) -> AbstractContextManager[Span, None]:
     """Trace a block as a step."""
-    return _Step(str(name))
+    return _StepBlock(str(name))
 
 
 def current_span() -> Span:
     """Return the innermost spanloop span. Outside any it records nothing, and has the ids of the current trace."""
     own = get_current().get(OWN_SPAN)
-    return own if isinstance(own, Span) else inert_span(trace.get_current_span().get_span_context())
+    return own if isinstance(own, Span) else non_recording_span(trace.get_current_span().get_span_context())
 
 
 def feedback(trace_id: str | None, passed: bool, *, comment: str | None = None, user_id: object = None) -> None:
@@ -98,7 +98,7 @@ def feedback(trace_id: str | None, passed: bool, *, comment: str | None = None, 
         warn_once("spanloop.feedback was ignored: passed is True or False, not %.60r", passed)
         return
     if user_id is None:
-        user_id = scope_of(get_current()).attributes.get(_names.USER_ID)
+        user_id = inherited_in(get_current()).attributes.get(_names.USER_ID)
     attributes = {_names.FEEDBACK_TRACE_ID: trace_id.lower(), _names.FEEDBACK_PASSED: bool(passed)}
     carrier, _ = start("feedback", attributes, Context())
     carrier.set_attribute(_names.FEEDBACK_COMMENT, None if comment is None else str(comment))

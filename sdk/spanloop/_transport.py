@@ -1,4 +1,4 @@
-"""One OTLP/HTTP request, and what its answer means.
+"""Sending one OTLP/HTTP request, and reading its reply.
 
 The stock exporter is not used: it retries within the call, where no deadline can reach it, and tells its caller
 neither why a batch failed nor how many of its spans were rejected.
@@ -23,8 +23,8 @@ from opentelemetry.util.re import parse_env_headers
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 _PATH = "/v1/traces"
 _RETRYABLE = (429, 502, 503, 504)  # the OTLP specification allows no others
-_LONGEST_RETRY_AFTER = 600
-_LARGEST_REPLY = 64 * 1024
+_MAX_RETRY_AFTER_SECONDS = 600
+_MAX_REPLY_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Transport:
             body = gzip.compress(body, compresslevel=1)
         try:
             with self._opener.open(urllib.request.Request(self.url, body, self._headers), timeout=self._timeout) as got:
-                status, headers, content = got.status, got.headers, got.read(_LARGEST_REPLY)
+                status, headers, content = got.status, got.headers, got.read(_MAX_REPLY_BYTES)
         except (OSError, HTTPException) as error:
             reason = getattr(error, "reason", error)
             return Reply(
@@ -104,12 +104,12 @@ def _url(endpoint: str | None) -> str:
 
 
 def _seconds(retry_after: str) -> float:
-    """Read Retry-After, which is a number of seconds or a date."""
+    """Return the seconds to wait from a Retry-After header, which is a number or a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         seconds = float(retry_after)
     else:
         seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(retry_after)) else 0
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+    return min(max(seconds, 0), _MAX_RETRY_AFTER_SECONDS)
 
 
 def _accepted(content: bytes, spans: int) -> Reply:

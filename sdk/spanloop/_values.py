@@ -1,4 +1,4 @@
-"""Any Python value as JSON, within budgets of depth, nodes and bytes, and without disturbing it.
+"""Converting any Python value to JSON, within budgets of depth, nodes and bytes, and without side effects.
 
 Only data is read: containers, and the declared fields of records. No iterator is advanced, and no `repr`, property
 or serializer of the user's is run. Everything else becomes a placeholder that names its type.
@@ -30,7 +30,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LAST_WORD = re.compile(r"[\w@.+/=-]{1,64}\Z", re.ASCII)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque, range, type({}.keys()), type({}.values()), type({}.items()))
-# Modules whose values are fully told by str(). Named, so that none has to be imported.
+# Modules whose values str() shows in full. Named, so that none has to be imported.
 _TEXTUAL = frozenset({"decimal", "fractions", "uuid", "ipaddress", "pydantic.networks", "zoneinfo"})
 
 
@@ -43,8 +43,8 @@ def snapshot(value: Any, max_bytes: int) -> tuple[str, bool]:
                 return encoded.decode(), False
         except TypeError:  # a key that is not text, a huge integer, or half a surrogate pair
             pass
-    walk = Walk(max_bytes)
-    return orjson.dumps(walk.visit(value)).decode(), walk.cut
+    copier = JsonCopier(max_bytes)
+    return orjson.dumps(copier.visit(value)).decode(), copier.cut
 
 
 def to_json_value(value: Any) -> Any:
@@ -64,33 +64,33 @@ def cut_text(text: str, max_bytes: int) -> str:
     return kept[:-64] + _LAST_WORD.sub("", kept[-64:]) + CUT
 
 
-def _is_small_and_plain(value: Any, room: int) -> bool:
-    """Tell whether orjson can take the value as it is. Most can, and this is several times cheaper than a Walk."""
+def _is_small_and_plain(value: Any, bytes_left: int) -> bool:
+    """Tell whether orjson can take the value as it is. Most can, and this is several times cheaper than copying."""
     level = [value]
     for _ in range(MAX_DEPTH):
         below: list[Any] = []
         for node in level:
             kind = type(node)
             if kind is str:
-                room -= len(node)
+                bytes_left -= len(node)
             elif kind is dict or kind is list or kind is tuple:
-                room -= len(node) * _NODE_BYTES
-                if room < 0:
+                bytes_left -= len(node) * _NODE_BYTES
+                if bytes_left < 0:
                     return False
                 below += node.values() if kind is dict else node
             elif not (kind is int or kind is bool or node is None or (kind is float and math.isfinite(node))):
                 return False
         if not below:
-            return room >= 0
+            return bytes_left >= 0
         level = below
     return False
 
 
-class Walk:
+class JsonCopier:
     """Copies values into JSON values until its budget is spent."""
 
     def __init__(self, max_bytes: int) -> None:
-        self.room = max_bytes
+        self.bytes_left = max_bytes
         self.cut = False
         self._path: set[int] = set()
 
@@ -98,7 +98,7 @@ class Walk:
         kind = type(value)  # never isinstance: a lazy proxy answers it by loading its target
         if kind is str:
             return self._text(value)
-        self.room -= _NODE_BYTES
+        self.bytes_left -= _NODE_BYTES
         if value is None or kind is bool:
             return value
         if kind is int or kind is float:
@@ -146,7 +146,7 @@ class Walk:
             return self._text(value.isoformat())
         if issubclass(kind, datetime.timedelta):
             return self._number(value.total_seconds())
-        if issubclass(kind, (bytes, bytearray)) and len(value) <= self.room:
+        if issubclass(kind, (bytes, bytearray)) and len(value) <= self.bytes_left:
             return self._text(value.decode())
         if hasattr(kind, "get_secret_value"):
             return self._text(REDACTED)
@@ -154,7 +154,7 @@ class Walk:
             return self._text(str(value))
         if issubclass(kind, BaseException):
             return self._object([("type", kind.__name__), ("args", value.args)])
-        if kind.__module__ == "numpy" and value.size * _NODE_BYTES <= self.room:
+        if kind.__module__ == "numpy" and value.size * _NODE_BYTES <= self.bytes_left:
             return self.visit(value.tolist())
         return self._placeholder(kind)
 
@@ -164,25 +164,25 @@ class Walk:
                 return self._text(_NOT_FINITE[str(number)])
         elif not -(2**63) <= number < 2**64:
             return self._text(str(number)) if abs(number) < 10**300 else self._placeholder(int)
-        self.room -= max(len(repr(number)) + 1 - _NODE_BYTES, 0)
+        self.bytes_left -= max(len(repr(number)) + 1 - _NODE_BYTES, 0)
         return number
 
     def _text(self, text: str) -> str:
-        room = max(self.room, 0)
-        kept = clean_text(text[: room + 1])
+        bytes_left = max(self.bytes_left, 0)
+        kept = clean_text(text[: bytes_left + 1])
         size = len(orjson.dumps(kept))
-        if size > room:
+        if size > bytes_left:
             self.cut = True
-            allowed = room * 7 // 8  # the rest is for what follows
-            while (size := len(orjson.dumps(kept := cut_text(kept, allowed)))) > room and kept != CUT:
+            allowed = bytes_left * 7 // 8  # the rest is for what follows
+            while (size := len(orjson.dumps(kept := cut_text(kept, allowed)))) > bytes_left and kept != CUT:
                 allowed //= 2  # escapes made it longer
-        self.room -= max(size + 1, _NODE_BYTES)
+        self.bytes_left -= max(size + 1, _NODE_BYTES)
         return kept
 
     def _array(self, items: Iterable[Any]) -> list[Any]:
         array = []
         for item in items:
-            if self.room <= 0:
+            if self.bytes_left <= 0:
                 array.append(self._left_out(CUT))
                 break
             array.append(self.visit(item))
@@ -191,16 +191,16 @@ class Walk:
     def _object(self, pairs: Any) -> dict[str, Any]:
         result = {}
         outermost = len(self._path) == 1 and isinstance(pairs, Sized)
-        for index, (key, item) in enumerate(list(islice(pairs, max(self.room, 0) // _NODE_BYTES + 1))):
-            if self.room <= 0:
+        for index, (key, item) in enumerate(list(islice(pairs, max(self.bytes_left, 0) // _NODE_BYTES + 1))):
+            if self.bytes_left <= 0:
                 result[CUT] = self._left_out(CUT)
                 break
             name = self.visit(key)
             # One huge argument must not crowd out those after it.
-            held_back = min(self.room // 8, 1024 * (len(pairs) - index - 1)) if outermost else 0
-            self.room -= held_back
+            held_back = min(self.bytes_left // 8, 1024 * (len(pairs) - index - 1)) if outermost else 0
+            self.bytes_left -= held_back
             result[name if type(name) is str else orjson.dumps(name).decode()] = self.visit(item)
-            self.room += held_back
+            self.bytes_left += held_back
         return result
 
     def _placeholder(self, kind: type) -> str:
@@ -208,7 +208,7 @@ class Walk:
 
     def _left_out(self, marker: str) -> str:
         self.cut = True
-        self.room -= len(marker) + 3
+        self.bytes_left -= len(marker) + 3
         return marker
 
 

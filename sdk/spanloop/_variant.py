@@ -12,8 +12,8 @@ from opentelemetry import trace
 from opentelemetry.context import attach, get_current
 
 from . import _names, _state
-from ._guard import contain, warn_once
-from ._scope import SCOPE, extended, scope_of
+from ._guard import handle_fault, warn_once
+from ._scope import INHERITED, inherited_in, with_attributes
 from ._tracing import current_span
 from ._values import clean_text
 
@@ -34,7 +34,7 @@ def variant(test: str, arms: Sequence[str] | Mapping[str, float], *, unit: objec
         try:
             _record(test, [arm, unit, shares])
         except Exception:
-            contain("recording a variant")
+            handle_fault("recording a variant")
     return arm
 
 
@@ -62,9 +62,9 @@ def _record(test: str, choice: list[Any]) -> None:
     span = current_span() if current_span().is_recording() else trace.get_current_span()
     if span.is_recording():
         span.set_attribute(_names.VARIANTS, added_to(getattr(span, "attributes", {})))
-    elif SCOPE in current:
-        scope = scope_of(current)
+    elif INHERITED in current:
+        inherited = inherited_in(current)
         # Never detached here: the enclosing `context` block undoes it with its own.
-        attach(extended(current, {_names.VARIANTS: added_to(scope.attributes)}, block=scope.block))
+        attach(with_attributes(current, {_names.VARIANTS: added_to(inherited.attributes)}, block=inherited.block))
     else:
         warn_once("spanloop.variant(%r) was not recorded: call it inside a span or a spanloop.context block", test)

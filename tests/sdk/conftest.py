@@ -13,7 +13,7 @@ def _clean_and_strict(monkeypatch, caplog):
     for name in [name for name in os.environ if name.startswith(("OTEL_", "SPANLOOP_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(_guard, "strict", True)
-    monkeypatch.setattr(_guard, "_said", set())
+    monkeypatch.setattr(_guard, "_logged", set())
     spanloop.shutdown()
     yield
     spanloop.shutdown()

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import spanloop
 from spanloop._privacy import recorded
-from spanloop._values import Walk, snapshot, to_json_value
+from spanloop._values import JsonCopier, snapshot, to_json_value
 
 json_values = st.recursive(
     st.none()
@@ -49,7 +49,7 @@ Point = collections.namedtuple("Point", "x y")
 def test_json_values_come_back_whole_by_both_paths(value):
     text, cut = snapshot(value, 10**6)
     assert (json.loads(text), cut) == (value, False)
-    assert Walk(10**6).visit(value) == value
+    assert JsonCopier(10**6).visit(value) == value
 
 
 @quick
