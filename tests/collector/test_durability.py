@@ -198,3 +198,12 @@ def test_a_second_process_on_the_directory_is_told_why(tmp_path):
         second = cli("serve", "--port", 0, cwd=tmp_path)
     assert second.returncode == 2
     assert f"in use by another spanloop process (pid {api.process.pid})" in second.stderr
+
+
+@pytest.mark.parametrize("text", ["not XML", "<clickhouse><path>{elsewhere}/</path></clickhouse>"])
+def test_another_programs_config_file_cannot_move_or_break_the_store(tmp_path, text):
+    (tmp_path / "config.xml").write_text(text.format(elsewhere=tmp_path / "elsewhere"))
+    done = cli("keys", "create", "--scope", "admin", "--data", "data", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "data" / "clickhouse" / "metadata" / "spanloop.sql").exists()
+    assert not (tmp_path / "elsewhere").exists()

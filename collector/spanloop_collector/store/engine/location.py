@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import fcntl
+import importlib
 import os
+import sys
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -26,6 +28,8 @@ SETTINGS: dict[str, Any] = {
     "output_format_json_named_tuples_as_objects": 1,
     "output_format_json_escape_forward_slashes": 0,
 }
+
+_ENGINE_CONFIG = Path(__file__).with_name("embedded.xml")
 
 
 class Location(Protocol):
@@ -54,10 +58,10 @@ class Embedded:
         self._created = False
 
     def connect(self) -> Client:
+        _import_engine()
+        path, options = str(self.directory / "clickhouse"), {"config-file": str(_ENGINE_CONFIG)}
         try:
-            client = clickhouse_connect.get_client(
-                interface="chdb", path=str(self.directory / "clickhouse"), settings=SETTINGS
-            )
+            client = clickhouse_connect.get_client(interface="chdb", path=path, chdb_options=options, settings=SETTINGS)
             if not self._created:
                 client.command(f"CREATE DATABASE IF NOT EXISTS {self.database}")
                 self._created = True
@@ -74,6 +78,17 @@ class Embedded:
 
     def release(self) -> None:
         self._lock.close()
+
+
+def _import_engine() -> None:
+    """Import chdb away from any config.xml: it starts the engine once as it is imported, with no way to name a file."""
+    if "chdb" not in sys.modules and Path("config.xml").exists():
+        previous = Path.cwd()
+        os.chdir(_ENGINE_CONFIG.parent)
+        try:
+            importlib.import_module("chdb")
+        finally:
+            os.chdir(previous)
 
 
 def take_lock(path: Path) -> IO[bytes]:
