@@ -34,21 +34,22 @@ _ENGINE_CONFIG = Path(__file__).with_name("embedded.xml")
 
 class Location(Protocol):
     def connect(self) -> Client: ...
+    def release(self) -> None: ...
 
     def physical(self, table: str) -> str:
-        """How DDL and mutations name the table that holds the rows."""
+        """Return the name by which DDL and mutations reach the table that holds the rows."""
+        return table
 
     def create(self, step: Table | View) -> list[str]:
-        """The statements that make it here."""
-
-    def release(self) -> None: ...
+        """Return the statements that create a table or view here."""
+        return [step.create()]
 
 
 class InUse(StoreError):
     """Another process holds the lock."""
 
 
-class Embedded:
+class Embedded(Location):
     """chdb in this process. It takes one directory for each process, so tests keep apart by `database`."""
 
     def __init__(self, directory: Path, database: str) -> None:
@@ -69,12 +70,6 @@ class Embedded:
             raise StoreError(f"cannot open the store in {self.directory}: {error}") from error
         client.database = self.database
         return client
-
-    def physical(self, table: str) -> str:
-        return table
-
-    def create(self, step: Table | View) -> list[str]:
-        return [step.create()]
 
     def release(self) -> None:
         self._lock.close()

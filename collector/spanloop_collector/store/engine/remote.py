@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,8 +17,7 @@ from urllib3.exceptions import HTTPError
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.address import PASSWORD_VARIABLE, Address
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.engine.location import SETTINGS
-from spanloop_collector.store.engine.schema.table import Table, View
+from spanloop_collector.store.engine.location import SETTINGS, Location
 
 OLDEST_VERSION = "25.8"
 CONNECT_SECONDS = 5
@@ -33,7 +33,7 @@ SERVER_SETTINGS: dict[str, Any] = {
 _WRONG_CREDENTIALS = {192, 193, 194, 516}  # the server's codes for an unknown user and a wrong or missing password
 
 
-class Server:
+class Server(Location):
     """One client serves every thread: without a session it keeps no state, and it reconnects by itself."""
 
     settings = SERVER_SETTINGS
@@ -68,12 +68,6 @@ class Server:
 
     def connect(self) -> Client:
         return self._client
-
-    def physical(self, table: str) -> str:
-        return table
-
-    def create(self, step: Table | View) -> list[str]:
-        return [step.create()]
 
     def release(self) -> None:
         self._pool.clear()
@@ -144,5 +138,5 @@ def _explain(address: Address, error: Exception) -> str:
     # urllib3's own text repeats the request's URL, with every setting and bound value.
     while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
         cause = deeper
-    hint = "; name its CA with ?ca_file=PATH" if "CERTIFICATE_VERIFY_FAILED" in str(cause) else ""
+    hint = "; name its CA with ?ca_file=PATH" if isinstance(cause, ssl.SSLCertVerificationError) else ""
     return f"no ClickHouse answers at {address} ({cause}){hint}"

@@ -44,7 +44,7 @@ class View:
 
     def definition(self, source: str, target: str) -> str:
         """All that follows the name, given the tables that hold the rows."""
-        return f"TO {target} AS {self.select.replace('{source}', source)}"
+        return f"TO {target} AS {self.select.format(source=source)}"
 
 
 def month_of(column: str) -> str:
