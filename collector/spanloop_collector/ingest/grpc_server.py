@@ -23,7 +23,7 @@ _CODES = {
 
 
 async def start(receiver: Receiver, gate: Gate, address: str) -> grpc.aio.Server:
-    """Raises RuntimeError if the address is taken."""
+    """Start the gRPC server. Raise RuntimeError if the address is taken."""
 
     async def export(body: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
         headers = {name: str(value) for name, value in context.invocation_metadata() or ()}

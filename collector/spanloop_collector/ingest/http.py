@@ -83,7 +83,7 @@ async def _body(request: Request, claim: Callable[[int], None]) -> bytes:
 
 
 class _Inflater:
-    """Inflates a step at a time, so that the limit holds before the memory is taken."""
+    """Decompresses a body in steps, so that the size limit is checked before the memory is allocated."""
 
     def __init__(self, keep: Callable[[bytes], None]) -> None:
         self._keep = keep

@@ -1,4 +1,4 @@
-"""What ingest refuses, and how."""
+"""The limits on an OTLP request, and the errors that refuse one."""
 
 from __future__ import annotations
 

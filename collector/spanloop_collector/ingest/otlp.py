@@ -1,4 +1,4 @@
-"""An OTLP export request as raw spans. Each span is parsed alone, so a bad one costs no neighbour."""
+"""Decoding an OTLP export request into raw spans. Each is parsed alone, so that only a bad one is rejected."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Decoded:
 
 
 def decode(body: bytes, json: bool) -> Decoded:
-    """Raises BadRequest or TooLarge where the request as a whole is at fault."""
+    """Return a request's valid spans and count the others. Raise BadRequest or TooLarge if the whole is at fault."""
     encoding = otlp_json if json else otlp_protobuf
     decoded, too_deep = Decoded(), False
     for index, (resource, scope, encoded) in enumerate(_encoded_spans(encoding.groups, body)):

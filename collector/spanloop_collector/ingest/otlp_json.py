@@ -40,6 +40,7 @@ def parse_span(encoded: Any) -> Span:
             _recode_ids(holder)
         return _parse(encoded, Span())
     except ParseError as error:
+        # protobuf has one exception class for every fault, so only its message tells this one.
         raise (TooDeep() if "too deep" in str(error) else BadRequest(str(error))) from None
 
 

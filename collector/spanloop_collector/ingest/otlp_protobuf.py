@@ -1,4 +1,4 @@
-"""Binary OTLP, opened only as far as its spans.
+"""Splitting binary OTLP into its spans, without parsing them.
 
 The stock parser takes a request whole: one span with broken UTF-8 would fail all the others, and a body
 of millions of empty spans would be in memory before they could be counted.
@@ -33,11 +33,12 @@ def parse_span(encoded: bytes) -> Span:
     try:
         return Span.FromString(encoded)
     except DecodeError as error:
+        # protobuf has one exception class for every fault, so only its message tells this one.
         raise (TooDeep() if "depth" in str(error).lower() else BadRequest(str(error))) from None
 
 
 def _fields(message: bytes, budget: Iterator[int]) -> tuple[list[bytes], list[bytes]]:
-    """The length-delimited values of fields 1 and 2: all that the three envelopes hold of interest."""
+    """Return the length-delimited values of fields 1 and 2, the only ones needed from the three outer messages."""
     first: list[bytes] = []
     second: list[bytes] = []
     at, end = 0, len(message)

@@ -1,4 +1,4 @@
-"""From a request's bytes to stored spans, whichever protocol brought them."""
+"""Decoding and storing an OTLP request, whether it came over HTTP or gRPC."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Receiver:
 
     @contextmanager
     def admit(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that claims memory for a request, or raises Unavailable. Leaving returns the claims."""
+        """Yield a function that reserves memory for a request or raises Unavailable. The memory is released on exit."""
         claimed = 0
 
         def claim(size: int) -> None:
@@ -100,7 +100,7 @@ class Receiver:
 
 
 def _feedback(project: str, decoded: Decoded) -> Iterator[Row]:
-    """The SDK sends a thumbs up or down as a span, to share the spans' buffer, retries and key."""
+    """Yield a row for each feedback span. The SDK sends feedback as spans, to share their buffer, retries and key."""
     for span in decoded.spans:
         if _FEEDBACK_FOR not in span.attributes:
             continue

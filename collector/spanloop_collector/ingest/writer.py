@@ -24,7 +24,7 @@ MAX_HOLD_SECONDS = 0.25
 
 
 class Writer:
-    """Lives on one event loop. Whatever arrives during one insert makes up the next, and a lone request never waits."""
+    """Batches inserts on one event loop. What arrives during one insert forms the next; a lone request never waits."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,25 +34,25 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "spanloop-writer")
         self._failed_at: float | None = None
         self._expected = 0
-        self._one_came = asyncio.Event()
+        self._decoded = asyncio.Event()
 
     @property
     def failed_lately(self) -> bool:
-        """It lapses, or a load balancer that had stopped sending would never learn that the store is back."""
+        """Whether an insert failed in the last 10 seconds. It expires, so that a load balancer starts sending again."""
         return self._failed_at is not None and time.monotonic() - self._failed_at < 10
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[None]:
-        """Around the making of rows that will be written next."""
+        """Mark a block that prepares rows, so that a small insert waits for them."""
         self._expected += 1
         try:
             yield
         finally:
             self._expected -= 1
-            self._one_came.set()
+            self._decoded.set()
 
     async def write(self, rows: bytes) -> None:
-        """Returns once the rows are on disk, or raises Unavailable."""
+        """Insert rows, and return once they are on disk. Raise Unavailable if the store is down or behind."""
         entry = (rows, asyncio.get_running_loop().create_future())
         self._waiting.append(entry)
         if self._draining is None or self._draining.done():
@@ -71,8 +71,8 @@ class Writer:
     async def _drain(self) -> None:
         while self._waiting:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._fill(), MAX_HOLD_SECONDS)
-            batch = self._take()
+                await asyncio.wait_for(self._wait_for_expected(), MAX_HOLD_SECONDS)
+            batch = self._take_batch()
             failure = None
             try:
                 await asyncio.wrap_future(self._thread.submit(spans.write, self._store, [rows for rows, _ in batch]))
@@ -91,12 +91,12 @@ class Writer:
                 else:
                     answer.set_result(None)
 
-    async def _fill(self) -> None:
+    async def _wait_for_expected(self) -> None:
         while self._expected and sum(len(rows) for rows, _ in self._waiting) < WORTHWHILE_BYTES:
-            self._one_came.clear()
-            await self._one_came.wait()
+            self._decoded.clear()
+            await self._decoded.wait()
 
-    def _take(self) -> list[tuple[bytes, asyncio.Future[None]]]:
+    def _take_batch(self) -> list[tuple[bytes, asyncio.Future[None]]]:
         size = count = 0
         for rows, _ in self._waiting:
             size += len(rows)

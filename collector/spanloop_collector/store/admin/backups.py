@@ -1,4 +1,4 @@
-"""An embedded store in one file: a zip of its tables' parts, as TABLE/PART/FILE, with a manifest."""
+"""Backup and restore of an embedded store, as a zip of its parts (TABLE/PART/FILE) with a manifest."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Manifest(BaseModel):
 
 
 def back_up(data: Path, file: Path, database: str = DEFAULT_DATABASE) -> None:
-    """Every project, as of one moment, whether or not a collector is serving it. `file` appears only when whole."""
+    """Write a snapshot of every project to `file`, which appears only when complete. A collector may be running."""
     require_store(data, database)
     if file.exists():
         raise StoreError(f"{file} exists; name a new file")
@@ -50,14 +50,14 @@ def back_up(data: Path, file: Path, database: str = DEFAULT_DATABASE) -> None:
         with suppress(InUse):  # then its owner takes the snapshot
             stack.enter_context(closing(open_store(data, database=database)))
         try:
-            with _replacing(file) as output, snapshot(data, database) as moment:
-                _write(output, data, moment)
+            with _atomic_write(file) as output, snapshot(data, database) as frozen:
+                _write(output, data, frozen)
         except OSError as error:
             raise StoreError(f"cannot back up to {file}: {error}") from None
 
 
 @contextmanager
-def _replacing(file: Path) -> Iterator[IO[bytes]]:
+def _atomic_write(file: Path) -> Iterator[IO[bytes]]:
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")  # readable by its owner alone
     try:
         with os.fdopen(descriptor, "wb") as output:
@@ -69,19 +69,19 @@ def _replacing(file: Path) -> Iterator[IO[bytes]]:
         Path(draft).unlink(missing_ok=True)
 
 
-def _write(output: IO[bytes], data: Path, moment: Snapshot) -> None:
-    names = {table: [Path(part).name for part in parts] for table, parts in moment.parts.items()}
-    manifest = Manifest(format=BACKUP_FORMAT, store_format=moment.format, taken_ns=time.time_ns(), parts=names)
+def _write(output: IO[bytes], data: Path, frozen: Snapshot) -> None:
+    names = {table: [Path(part).name for part in parts] for table, parts in frozen.parts.items()}
+    manifest = Manifest(format=BACKUP_FORMAT, store_format=frozen.format, taken_ns=time.time_ns(), parts=names)
     with zipfile.ZipFile(output, "w", strict_timestamps=False) as archive:  # parts are compressed already
         archive.writestr(MANIFEST, manifest.model_dump_json())
-        for table, parts in moment.parts.items():
+        for table, parts in frozen.parts.items():
             for part in (data / part for part in parts):
                 for path in part.iterdir():
                     archive.write(path, f"{table}/{part.name}/{path.name}")
 
 
 def restore(file: Path, data: Path, database: str = DEFAULT_DATABASE) -> dict[str, int]:
-    """Into a store that holds nothing. Gives each table's rows. One that is cut short can only be run again."""
+    """Restore into an empty store, and return each table's row count. An interrupted restore must be run again."""
     try:
         with zipfile.ZipFile(file) as archive:
             manifest = _manifest(archive, file)
@@ -90,7 +90,7 @@ def restore(file: Path, data: Path, database: str = DEFAULT_DATABASE) -> dict[st
                 if not marker.exists():
                     _require_empty(store, data)
                 marker.touch()
-                _fill(store, archive, manifest)
+                _load(store, archive, manifest)
                 marker.unlink()
                 return {table.name: _rows(store, table.name) for table in TABLES}
     except zipfile.BadZipFile as error:
@@ -128,25 +128,25 @@ def _require_empty(store: Store, data: Path) -> None:
         raise StoreError(f"{data} already holds data; restore into a new directory with --data")
 
 
-def _fill(store: Store, archive: zipfile.ZipFile, manifest: Manifest) -> None:
+def _load(store: Store, archive: zipfile.ZipFile, manifest: Manifest) -> None:
     for table in _tables(store):
         store.command(f"DROP TABLE `{table}` SYNC SETTINGS max_table_size_to_drop = 0")
     migrate(store, manifest.store_format)
     for table, parts in manifest.parts.items():
-        home = store.query(
-            "SELECT data_paths[1] AS home FROM system.tables"
+        directory = store.query(
+            "SELECT data_paths[1] AS directory FROM system.tables"
             " WHERE database = currentDatabase() AND name = {table:String}",
             table=table,
-        )[0]["home"]
+        )[0]["directory"]
         for part in parts:
-            _unpack(archive, f"{table}/{part}", Path(home) / "detached" / part)
+            _unpack(archive, f"{table}/{part}", Path(directory) / "detached" / part)
             store.command(f"ALTER TABLE {table} ATTACH PART '{part}'")
     migrate(store)
     os.sync()
 
 
 def _unpack(archive: zipfile.ZipFile, folder: str, part: Path) -> None:
-    """Reading a member checks its CRC."""
+    """Extract one part from the archive. Reading each file checks its CRC."""
     members = list(zipfile.Path(archive, f"{folder}/").iterdir())
     if not members:
         raise zipfile.BadZipFile(f"it lacks {folder}")

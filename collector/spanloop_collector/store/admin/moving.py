@@ -31,17 +31,17 @@ class Moved:
 
 
 def move(source: Store, target: Store) -> Iterator[Moved]:
-    """Table after table. The source is left as it was, and the server may be in use."""
-    there = target.location.connect()
-    with closing(source.location.connect()) as here:
-        # The server's views fill their own tables, which leaves there only what a broken insert missed.
+    """Copy each table, and yield its counts. The source is not changed, and the server may be in use."""
+    server = target.location.connect()
+    with closing(source.location.connect()) as embedded:
+        # The server's views fill their own tables, so those go last, and need only what a failed insert missed.
         for table in sorted(TABLES, key=lambda table: table.name in _FILLED_BY_VIEWS):
             moved = Moved(table.name)
             columns = [row["name"] for row in source.query(f"DESCRIBE TABLE {table.name}")]
             partitions = source.query(f"SELECT DISTINCT {_partition(table)} AS value FROM {table.name}")
             try:
                 for partition in partitions:
-                    _Partition(here, there, table, columns, partition["value"]).move(moved)
+                    _Partition(embedded, server, table, columns, partition["value"]).move(moved)
             except (ClickHouseError, HTTPError, OSError) as error:
                 cause = error.__cause__ or error
                 cause = getattr(cause, "reason", None) or cause  # urllib3's own text repeats the whole URL
@@ -56,10 +56,10 @@ def _partition(table: Table) -> str:
 
 
 class _Partition:
-    """A row is known by a hash of its bytes. The server's hashes are held in the embedded engine's memory."""
+    """Copies one partition. Rows are compared by a hash of their bytes, in the embedded engine's memory."""
 
-    def __init__(self, here: Client, there: Client, table: Table, columns: list[str], value: str) -> None:
-        self._here, self._there, self._table, self._columns = here, there, table.name, columns
+    def __init__(self, embedded: Client, server: Client, table: Table, columns: list[str], value: str) -> None:
+        self._embedded, self._server, self._table, self._columns = embedded, server, table.name, columns
         self._rows = f"FROM {table.name} WHERE {_partition(table)} = {{value:String}}"
         self._parameters: dict[str, Any] = {"value": value}
         listed = ", ".join(f"`{column}`" for column in columns)
@@ -77,10 +77,10 @@ class _Partition:
         moved.on_server += held
 
     def _compare(self) -> tuple[int, int]:
-        self._here.command("CREATE OR REPLACE TEMPORARY TABLE held (hash FixedString(16))")
-        with self._there.raw_stream(f"SELECT {self._hash} {self._rows}", self._parameters, fmt="RowBinary") as hashes:
-            self._here.raw_insert("held", None, cast(BinaryIO, hashes), fmt="RowBinary")
-        rows, held = self._here.query(
+        self._embedded.command("CREATE OR REPLACE TEMPORARY TABLE held (hash FixedString(16))")
+        with self._server.raw_stream(f"SELECT {self._hash} {self._rows}", self._parameters, fmt="RowBinary") as hashes:
+            self._embedded.raw_insert("held", None, cast(BinaryIO, hashes), fmt="RowBinary")
+        rows, held = self._embedded.query(
             f"SELECT count(), countIf({self._hash} IN (SELECT hash FROM held)) {self._rows}", self._parameters
         ).result_rows[0]
         return rows, held
@@ -88,11 +88,11 @@ class _Partition:
     def _copy_missing(self) -> int:
         # Binary, since a float need not come back from text as it was; in hex, so that a line is a row.
         missing = f"SELECT hex({self._bytes}) {self._rows} AND {self._hash} NOT IN (SELECT hash FROM held)"
-        stream = self._here.raw_stream(f"{missing} SETTINGS max_threads = 1", self._parameters, fmt="TabSeparated")
+        stream = self._embedded.raw_stream(f"{missing} SETTINGS max_threads = 1", self._parameters, fmt="TabSeparated")
         copied = 0
         with io.BufferedReader(cast(io.RawIOBase, stream), 2**20) as lines:
             while batch := lines.readlines(2 * INSERT_BYTES):
                 body = bytes.fromhex(b"".join(batch).decode())
-                self._there.raw_insert(self._table, self._columns, body, fmt="RowBinary")
+                self._server.raw_insert(self._table, self._columns, body, fmt="RowBinary")
                 copied += len(batch)
         return copied

@@ -1,4 +1,4 @@
-"""What `--clickhouse URL` says. No message repeats the URL, since it may hold a password."""
+"""Parsing `--clickhouse URL`. No message repeats the URL, since it may hold a password."""
 
 from __future__ import annotations
 

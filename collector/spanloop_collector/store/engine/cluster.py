@@ -40,24 +40,25 @@ _SHARDED = {table.name for table in TABLES if table.shard_by}
 
 
 def statements(step: Table | View, database: str, cluster: str) -> list[str]:
-    """The DDL of one step. Each node fills in its own {shard} and {replica} macros."""
+    """Return the DDL of one table or view. Each node fills in its own {shard} and {replica} macros."""
 
-    def everywhere(kind: str, name: str) -> str:
+    def create(kind: str, name: str) -> str:
         return f"CREATE {kind} IF NOT EXISTS `{database}`.{name} ON CLUSTER '{cluster}'"
 
-    def held(table: str) -> str:
+    def local_table(table: str) -> str:
         return f"`{database}`.{_local(table)}"
 
     if isinstance(step, View):
         # On the local tables: a span's arrival is written by the node that takes the span, in the same insert.
-        return [f"{everywhere('MATERIALIZED VIEW', step.name)} {step.definition(held(step.source), held(step.target))}"]
+        definition = step.definition(local_table(step.source), local_table(step.target))
+        return [f"{create('MATERIALIZED VIEW', step.name)} {definition}"]
     group = "{shard}" if step.shard_by else "all"
     engine = f"ReplicatedMergeTree('/spanloop/{cluster}/{database}/{step.name}/{group}', '{{shard}}-{{replica}}')"
-    made = [f"{everywhere('TABLE', _local(step.name))} {step.definition(engine)}, {_KEEP_REPEATS}"]
+    created = [f"{create('TABLE', _local(step.name))} {step.definition(engine)}, {_KEEP_REPEATS}"]
     if step.shard_by:
-        spread = f"Distributed('{cluster}', '{database}', '{_local(step.name)}', {step.shard_by})"
-        made.append(f"{everywhere('TABLE', step.name)} AS {held(step.name)} ENGINE = {spread}")
-    return made
+        distributed = f"Distributed('{cluster}', '{database}', '{_local(step.name)}', {step.shard_by})"
+        created.append(f"{create('TABLE', step.name)} AS {local_table(step.name)} ENGINE = {distributed}")
+    return created
 
 
 def _local(table: str) -> str:

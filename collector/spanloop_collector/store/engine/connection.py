@@ -21,7 +21,7 @@ _PARAMETER = re.compile(r"\{(\w+):")
 
 
 class Store:
-    """Safe to share between threads. Every call blocks, so keep it off the event loop."""
+    """Runs SQL on the store, from any thread. Every call blocks, so keep it off the event loop."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -30,27 +30,27 @@ class Store:
         self._idle.put(location.connect())
 
     def query(self, sql: str, /, **parameters: Any) -> list[Row]:
-        """Values are bound by the engine: write `{name:String}` in the SQL and pass `name=`."""
+        """Return the rows of a query. To bind a value, write `{name:String}` in the SQL and pass `name=`."""
         with self._client() as client:
-            body = client.raw_query(sql, _used(sql, parameters), fmt="JSONEachRow")
+            body = client.raw_query(sql, _used_parameters(sql, parameters), fmt="JSONEachRow")
         return [orjson.loads(line) for line in body.split(b"\n") if line]
 
     def command(self, sql: str, /, **parameters: Any) -> None:
         with self._client() as client:
-            client.raw_query(sql, _used(sql, parameters))
+            client.raw_query(sql, _used_parameters(sql, parameters))
 
     def insert(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Returns once the rows are on disk. An object or array given to a String column is stored as JSON text."""
+        """Insert rows, and return once they are on disk. An object or array in a String column is stored as JSON."""
         if rows:
             self.insert_encoded(table, b"\n".join(map(orjson.dumps, rows)))
 
     def insert_encoded(self, table: str, body: bytes, columns: Sequence[str] | None = None) -> None:
-        """Lines of JSON: objects, or arrays in the order of `columns`."""
+        """Insert lines of JSON: objects, or arrays in the order of `columns`."""
         with self._client() as client:
             client.raw_insert(table, columns, body, fmt="JSONCompactEachRow" if columns else "JSONEachRow")
 
     def delete(self, table: str, where: str, /, **parameters: Any) -> None:
-        """Rewrites the parts that hold such rows, so that the data leaves the disk and not just the results."""
+        """Delete rows by rewriting the parts that hold them, so that the data is gone from the disk."""
         self.command(f"ALTER TABLE {self.location.physical(table)} DELETE WHERE {where}", **parameters)
 
     def close(self) -> None:
@@ -72,6 +72,6 @@ class Store:
             self._idle.put(client)
 
 
-def _used(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any] | None:
-    # On a server they travel with each request, so the unused stay behind.
+def _used_parameters(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any] | None:
+    # A server is sent every parameter with the request, so leave out those that the statement does not name.
     return {name: parameters[name] for name in _PARAMETER.findall(sql) if name in parameters} or None

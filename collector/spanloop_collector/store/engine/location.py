@@ -50,7 +50,7 @@ class InUse(StoreError):
 
 
 class Embedded(Location):
-    """chdb in this process. It takes one directory for each process, so tests keep apart by `database`."""
+    """The embedded engine, chdb. A process can open only one directory, so each test uses its own `database`."""
 
     def __init__(self, directory: Path, database: str) -> None:
         self.directory = directory
@@ -87,6 +87,7 @@ def _import_engine() -> None:
 
 
 def take_lock(path: Path) -> IO[bytes]:
+    """Lock a file until the result is closed. Raise InUse if another process holds the lock."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

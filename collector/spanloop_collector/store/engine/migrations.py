@@ -20,7 +20,7 @@ VIEWS = [step for steps in MIGRATIONS.values() for step in steps if isinstance(s
 
 
 def stored_format(store: Store) -> int:
-    """0 for an empty store. Refuses one that a later release wrote."""
+    """Return the store's format, or 0 if it is empty. Raise StoreError if a later release wrote it."""
     if not store.query("EXISTS TABLE migrations")[0]["result"]:
         return 0
     found: int = store.query("SELECT max(format) AS found FROM migrations")[0]["found"]
@@ -30,7 +30,7 @@ def stored_format(store: Store) -> int:
 
 
 def migrate(store: Store, up_to: int = FORMAT, *, again: bool = False) -> None:
-    """`again` reruns the migrations on record too, which gives a cluster's new nodes their tables."""
+    """Run the pending migrations. `again` also reruns the earlier ones, to give a cluster's new nodes their tables."""
     found = stored_format(store)
     for number in range(1 if again else found + 1, up_to + 1):
         for step in (LEDGER, *MIGRATIONS[number]):

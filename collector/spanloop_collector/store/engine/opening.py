@@ -17,7 +17,7 @@ from spanloop_collector.store.engine.snapshots import OwnedStore
 
 
 def open_store(data: Path, clickhouse: str | None = None, database: str = DEFAULT_DATABASE) -> Store:
-    """An embedded store is brought up to this release's format. A server must be there already."""
+    """Open the store. An embedded one is migrated to this release's format; a server must have been already."""
     return _open_embedded(data, database) if clickhouse is None else open_server(clickhouse)
 
 
@@ -38,13 +38,13 @@ def open_server(url: str, *, migrating: bool = False) -> Store:
 
 
 def require_store(data: Path, database: str = DEFAULT_DATABASE) -> None:
-    """For commands that read an embedded store, where opening a mistyped path would make an empty one."""
+    """Raise StoreError unless an embedded store exists here. Opening a mistyped path would create an empty one."""
     if not (data / "clickhouse" / "metadata" / f"{database}.sql").exists():
         raise StoreError(f"there is no spanloop store in {data}")
 
 
 def restore_marker(data: Path, database: str) -> Path:
-    """Exists from the start of a restore to its end."""
+    """Return the path of the file that exists while a restore is unfinished."""
     return data / f"{database}.restoring"
 
 

@@ -34,7 +34,7 @@ _WRONG_CREDENTIALS = {192, 193, 194, 516}  # the server's codes for an unknown u
 
 
 class Server(Location):
-    """One client serves every thread: without a session it keeps no state, and it reconnects by itself."""
+    """A ClickHouse server. Threads share one client, which has no session and reconnects by itself."""
 
     settings = SERVER_SETTINGS
 
@@ -92,7 +92,7 @@ class Server(Location):
         self._check_layout()
 
     def _check_layout(self) -> None:
-        """Without its cluster's name, a process would acknowledge spans that no quorum holds."""
+        """Check that the URL and the tables agree on being a cluster. Otherwise inserts could go without a quorum."""
         engine = self._command(
             "SELECT engine FROM system.tables WHERE database = {database:String} AND name = 'spans'",
             database=self.address.database,
@@ -103,7 +103,7 @@ class Server(Location):
             raise StoreError(f"{self.address} was made without a cluster: drop ?cluster= or name another database")
 
     def _command(self, sql: str, /, **parameters: Any) -> object:
-        """Outside the database, which may not exist yet."""
+        """Run a statement outside the database, which may not exist yet."""
         try:
             return self._client.command(sql, parameters or None, use_database=False)
         except ClickHouseError as error:

@@ -1,4 +1,4 @@
-"""A moment of an embedded store, held by hard links to its parts, which never change.
+"""Snapshots of an embedded store, made of hard links to its parts, which never change.
 
 The process that owns the store takes one when it finds a request file in the data directory. So a backup needs no
 route and no key: whoever may write there can read the whole store already.
@@ -40,7 +40,7 @@ class OwnedStore(Store):
     def __init__(self, location: Embedded) -> None:
         super().__init__(location)
         self._directory, self._database = location.directory, location.database
-        self._turn = threading.Condition()
+        self._changed = threading.Condition()
         self._inserting = 0
         self._paused = False
         self._closing = threading.Event()
@@ -50,15 +50,15 @@ class OwnedStore(Store):
         self._watcher.start()
 
     def insert_encoded(self, table: str, body: bytes, columns: Sequence[str] | None = None) -> None:
-        with self._turn:
-            self._turn.wait_for(lambda: not self._paused)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._paused)
             self._inserting += 1
         try:
             super().insert_encoded(table, body, columns)
         finally:
-            with self._turn:
+            with self._changed:
                 self._inserting -= 1
-                self._turn.notify_all()
+                self._changed.notify_all()
 
     def close(self) -> None:
         self._closing.set()
@@ -67,21 +67,21 @@ class OwnedStore(Store):
         super().close()
 
     @contextmanager
-    def _between_inserts(self) -> Iterator[None]:
+    def _inserts_paused(self) -> Iterator[None]:
         try:
-            with self._turn:
+            with self._changed:
                 self._paused = True
-                self._turn.wait_for(lambda: not self._inserting)
+                self._changed.wait_for(lambda: not self._inserting)
             yield
         finally:
-            with self._turn:
+            with self._changed:
                 self._paused = False
-                self._turn.notify_all()
+                self._changed.notify_all()
 
     def _freeze(self) -> Snapshot:
-        """All tables at one moment, so that no row refers to one that is missing."""
+        """Freeze all tables with inserts paused, so that no row in the snapshot refers to a missing one."""
         freeze = f"FREEZE WITH NAME '{self._database}' SETTINGS alter_partition_verbose_result = 1"
-        with self._between_inserts():
+        with self._inserts_paused():
             frozen = {table.name: self.query(f"ALTER TABLE {table.name} {freeze}") for table in TABLES}
         root = (self._directory / "clickhouse").resolve()
         parts = {
@@ -100,7 +100,7 @@ class OwnedStore(Store):
 
     def _answer(self, request: Path) -> None:
         draft = request.rename(request.with_suffix(".taken"))
-        _thaw(self._directory, self._database)
+        _remove_frozen_parts(self._directory, self._database)
         try:
             draft.write_text(json.dumps(asdict(self._freeze())))
         except StoreError as error:
@@ -110,30 +110,30 @@ class OwnedStore(Store):
 
 @contextmanager
 def snapshot(directory: Path, database: str) -> Iterator[Snapshot]:
-    """Asks the owner, in this process or another, and lets the parts go afterwards. One caller at a time."""
+    """Yield a snapshot taken by the store's owner, in any process, and remove it afterwards. One caller at a time."""
     request = directory / f"{database}.snapshot-{uuid.uuid4().hex}.asked"
     answer = request.with_suffix(".answered")
     deadline = time.monotonic() + ANSWER_SECONDS
-    _forget_requests(directory, database)
+    _remove_requests(directory, database)
     try:
         request.touch()
         while not answer.exists():
             if time.monotonic() > deadline:
                 raise StoreError(f"the process that owns {directory} took no snapshot in {ANSWER_SECONDS} seconds")
             time.sleep(POLL_SECONDS / 10)
-        told = json.loads(answer.read_text())
-        if "error" in told:
-            raise StoreError(f"cannot take a snapshot of {directory}: {told['error']}")
-        yield Snapshot(**told)
+        reply = json.loads(answer.read_text())
+        if "error" in reply:
+            raise StoreError(f"cannot take a snapshot of {directory}: {reply['error']}")
+        yield Snapshot(**reply)
     finally:
-        _forget_requests(directory, database)
-        _thaw(directory, database)
+        _remove_requests(directory, database)
+        _remove_frozen_parts(directory, database)
 
 
-def _forget_requests(directory: Path, database: str) -> None:
+def _remove_requests(directory: Path, database: str) -> None:
     for path in directory.glob(f"{database}.snapshot-*"):
         path.unlink(missing_ok=True)
 
 
-def _thaw(directory: Path, database: str) -> None:
+def _remove_frozen_parts(directory: Path, database: str) -> None:
     shutil.rmtree(directory / "clickhouse" / "shadow" / database, ignore_errors=True)

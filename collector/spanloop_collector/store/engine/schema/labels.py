@@ -30,7 +30,7 @@ TABLES = [
         " figures String",
         order_by="project, evaluator, version, calibration_id",
     ),
-    # These quote a trace and go when it does. Those from a file have no trace id.
+    # These rows quote a trace, and are deleted with it. Those from a file have no trace id.
     Table(
         "calibration_findings",
         "project String, calibration_id String, position UInt32, trace_id String, at_ns UInt64, finding String",

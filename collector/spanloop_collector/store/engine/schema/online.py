@@ -35,7 +35,7 @@ RULE_VERSIONS = Table(
     order_by="project, rule, since_ns",
 )
 
-# How far each shard has come in receipt time: in live traffic, or in the backfill that `job` names.
+# Each shard's progress, in receipt time: in live traffic, or in the backfill that `job` names.
 RULE_PROGRESS = Table(
     "rule_progress",
     """

@@ -21,7 +21,7 @@ class Table:
         return f"CREATE TABLE IF NOT EXISTS {self.name} {self.definition('MergeTree')}"
 
     def definition(self, engine: str) -> str:
-        """All that follows the name. It ends in a list of settings."""
+        """Return the DDL that follows the table's name. It ends in a list of settings."""
         partition = f" PARTITION BY {self.partition_by}" if self.partition_by else ""
         settings = f"{DURABLE}, {self.settings}" if self.settings else DURABLE
         return f"({self.columns}) ENGINE = {engine}{partition} ORDER BY ({self.order_by}) SETTINGS {settings}"
@@ -43,10 +43,10 @@ class View:
         return f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self.name} {self.definition(self.source, self.target)}"
 
     def definition(self, source: str, target: str) -> str:
-        """All that follows the name, given the tables that hold the rows."""
+        """Return the DDL that follows the view's name, given the tables that hold the rows."""
         return f"TO {target} AS {self.select.format(source=source)}"
 
 
 def month_of(column: str) -> str:
-    """The partition of a column in nanoseconds."""
+    """Return the SQL that partitions by the month of a column in nanoseconds."""
     return f"toYYYYMM(toDateTime(intDiv({column}, 1000000000), 'UTC'))"
