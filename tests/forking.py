@@ -19,7 +19,7 @@ import sys
 from contextlib import suppress
 
 _PRELOADED = (
-    "spanloop_collector.cli.app",
+    "spanloop_collector.app",
     "spanloop_collector.server",
     "spanloop_collector.worker",
     "spanloop_evals.checks",

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import sys
 
+from spanloop_collector.extras import install_hint
+
 
 def main() -> None:
     try:
-        from spanloop_collector.cli.app import run
+        from spanloop_collector.app import run
     except ModuleNotFoundError as error:
         extra = "collector" if sys.argv[1:2] in (["serve"], ["worker"], ["demo"]) else "evals"
         print(f"spanloop: {install_hint(extra, error)}", file=sys.stderr)
         sys.exit(2)
     run()
-
-
-def install_hint(extra: str, error: ModuleNotFoundError) -> str:
-    return f'this command needs {error.name}: pip install "spanloop[{extra}]" (in a clone: pip install ".[{extra}]")'

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from spanloop_collector.cli.app import app
+from spanloop_collector.app import app
 from spanloop_collector.store.review import calibrations, labels
 from spanloop_evals._calibration.labels import Label
 from spanloop_evals._statistics.holdout import in_holdout

@@ -15,8 +15,7 @@ from urllib.parse import quote
 from spanloop_collector.briefing.definitions import Definition, find_definitions
 from spanloop_collector.briefing.markdown import MOST_PATTERNS, Brief, markdown
 from spanloop_collector.briefing.patterns import Pattern, failures_of, find_patterns
-from spanloop_collector.cli.running import file_cases, is_file, stored_cases
-from spanloop_evals._cases import Case, filter_cases
+from spanloop_evals._cases import Case, filter_cases, is_file, read_cases, stored_cases
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError
 from spanloop_evals._config import read_config
 from spanloop_evals._render import counted
@@ -44,7 +43,7 @@ class _Place(NamedTuple):
 
 
 def write_brief(request: Request, max_chars: int) -> tuple[str, list[str]]:
-    """The Markdown, and what its command lacks. Raises ValueError or CommandError."""
+    """The Markdown, and what its command lacks. Raises ValueError or CollectorError."""
     dataset, endpoint, everything = _read(request)
     cases = filter_cases(everything, holdout=False)
     if not cases:
@@ -81,7 +80,7 @@ def write_brief(request: Request, max_chars: int) -> tuple[str, list[str]]:
 def _read(request: Request) -> tuple[str, str | None, list[Case]]:
     """A stored dataset is pinned to its version, since rules go on adding to it."""
     if is_file(request.dataset):
-        return request.dataset, request.endpoint, file_cases(request.dataset, {}, None, None)
+        return request.dataset, request.endpoint, read_cases(request.dataset)
     endpoint, (name, _, version) = request.endpoint or DEFAULT_ENDPOINT, request.dataset.partition("@")
     try:
         found = Client(endpoint).get(f"/datasets/{quote(name, safe='')}", version=version or None)

@@ -53,8 +53,7 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Run a judge against people's labels, and report how far they agree. Exit 1 if it gives no verdict at all."""
-    from spanloop_evals._calibration import calibration_document, consensus
-    from spanloop_evals._client import stored_labels
+    from spanloop_evals._calibration import calibration_document, consensus, stored_labels
     from spanloop_evals._render import plain_text
 
     if file is None and (column or selected_by or encoding or delimiter):

@@ -6,18 +6,16 @@ import sys
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.table import Table
 
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
-from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json, printable
-from spanloop_collector.cli.running import collector_cases, column_fields, dataset_path, is_file, say, usage_errors
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
+from spanloop_collector.cli.running import column_fields, say, usage_errors
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
-
-if TYPE_CHECKING:
-    pass
+from spanloop_evals._render import counted, printable, some_of
 
 commands = typer.Typer()
 dataset = typer.Typer(help="Export, import, list, compare and add to datasets of cases.", no_args_is_help=True)
@@ -36,15 +34,21 @@ def export(
     difficulty: Annotated[list[str] | None, typer.Option(help="Only cases of this difficulty.")] = None,
     category: Annotated[list[str] | None, typer.Option(help="Only cases in this category.")] = None,
     holdout: Annotated[bool | None, typer.Option(help="Only the held-out 30%, or only the rest.")] = None,
-    outcome: Annotated[Literal["pass", "fail"] | None, typer.Option(help="Only what so went in production.")] = None,
-    allow_purged: Annotated[bool, typer.Option("--allow-purged", help="Take what a deletion left.")] = False,
+    outcome: Annotated[
+        Literal["pass", "fail"] | None, typer.Option(help="Keep only the cases that passed, or failed, in production.")
+    ] = None,
+    allow_purged: Annotated[
+        bool,
+        typer.Option("--allow-purged", help="Export what is left of a version from which a deletion erased cases."),
+    ] = False,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Write a dataset's cases in order of id, in UTF-8."""
-    from spanloop_evals._cases import dump_cases
+    from spanloop_evals._cases import collector_cases, dump_cases
 
     filters = {"tag": tag, "difficulty": difficulty, "category": category, "holdout": holdout, "outcome": outcome}
-    cases = collector_cases(Client(endpoint), name, allow_purged=allow_purged, **filters)
+    with usage_errors():
+        cases = collector_cases(Client(endpoint), name, allow_purged=allow_purged, **filters)
     if not cases:
         filtered = any(value is not None for value in filters.values())
         why = "that meet the filters" if filtered else "yet; `spanloop rules` shows what is waiting to be scored"
@@ -58,7 +62,7 @@ def export(
         out.write_bytes(data)
     except OSError as error:
         raise CommandError(f"cannot write {out}: {error.strerror}") from None
-    console.print(f"Wrote {_cases(len(cases))} to {out}.", soft_wrap=True)
+    console.print(f"Wrote {counted(len(cases), 'case')} to {out}.", soft_wrap=True)
 
 
 @dataset.command("import")
@@ -70,7 +74,9 @@ def import_file(
         typer.Option(metavar="COLUMN=FIELD", help="Such as Question=input.text; COLUMN= drops one. Repeatable."),
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="If not UTF-8: cp1252, utf-16, gb18030...")] = None,
-    delimiter: Annotated[str | None, typer.Option(help="Of a CSV file, if its header does not show it.")] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(help="A CSV file's separator, if its header does not show it.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Also undo people's edits and removals.")] = False,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
@@ -88,7 +94,7 @@ def import_file(
     if not cases:
         raise CommandError(f"{file} holds no cases")
     body = {"cases": [case.to_json() for case in cases], "overwrite": overwrite}
-    counts = Client(endpoint, timeout_seconds=900).post(f"{dataset_path(name)}/cases", body)
+    counts = Client(endpoint, timeout_seconds=900).post(f"{_route(name)}/cases", body)
     counts["skipped"] += len(table.rows) - len(cases)
     if table.delimiter not in (None, ",") and not as_json:
         console.print(f"Read with {table.delimiter!r} between the cells.")
@@ -111,7 +117,7 @@ def add(
     if bool(query) == bool(trace_ids):
         raise CommandError("name the traces, or choose them with --where, --since or --until; one or the other")
     body = {"where": query, "limit": limit} if query else {"trace_ids": trace_ids}
-    counts = Client(endpoint, timeout_seconds=900).post(f"{dataset_path(name)}/traces", body)
+    counts = Client(endpoint, timeout_seconds=900).post(f"{_route(name)}/traces", body)
     _print_counts(counts, as_json, "name a trace by its id to bring its case back")
     if query and counts["added"] + counts["skipped"] == limit and not as_json:
         console.print(f"Only the newest {limit:,} matches were taken; see --limit.")
@@ -124,7 +130,7 @@ def list_datasets(
     as_json: AsJson = False,
 ) -> None:
     """List the datasets, or the versions of one."""
-    items = list(Client(endpoint).items(f"{dataset_path(name)}/versions" if name else "/datasets"))
+    items = list(Client(endpoint).items(f"{_route(name)}/versions" if name else "/datasets"))
     if as_json:
         return print_json(items)
     table = Table(box=None, pad_edge=False)
@@ -146,14 +152,14 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show the cases that were added, removed or changed. Two files need no collector."""
-    from spanloop_evals._cases import dataset_version, diff_cases, read_cases
+    from spanloop_evals._cases import collector_cases, dataset_version, diff_cases, is_file, read_cases
 
     name, _, version = old.partition("@")
     if new is None and (is_file(old) or not version):
         raise CommandError("name two datasets to compare, or one as NAME@VERSION")
     client, new = Client(endpoint), new or name
     if not is_file(old) and not is_file(new) and new.partition("@")[0] == name:
-        found = client.get(f"{dataset_path(name)}/diff", old=version or "latest", new=new.partition("@")[2] or None)
+        found = client.get(f"{_route(name)}/diff", old=version or "latest", new=new.partition("@")[2] or None)
     else:
         with usage_errors():
             before, after = (
@@ -169,8 +175,11 @@ def diff(
     return console.print("\n".join(printable(line).replace("\n", " ") for line in lines), soft_wrap=True)
 
 
-def _cases(count: int) -> str:
-    return f"{count:,} case{'' if count == 1 else 's'}"
+def _route(name: str) -> str:
+    from spanloop_evals._cases import dataset_path
+
+    with usage_errors():
+        return dataset_path(name)
 
 
 def _print_counts(counts: dict[str, Any], as_json: bool, remedy: str) -> None:
@@ -179,9 +188,10 @@ def _print_counts(counts: dict[str, Any], as_json: bool, remedy: str) -> None:
     now, kept = counts["dataset"], counts["kept"]
     lines = [
         f"Added {counts['added']:,}, updated {counts['updated']:,}, skipped {counts['skipped']:,}. "
-        f"{now['name']}@{now['version']} has {_cases(now['cases'])}."
+        f"{now['name']}@{now['version']} has {counted(now['cases'], 'case')}."
     ]
     if kept:
-        some = ", ".join(kept[:5]) + ", ..." * (len(kept) > 5)
-        lines.append(f"Kept a person's later edit or removal of {_cases(len(kept))} ({some}); {remedy}.")
+        lines.append(
+            f"Kept a person's later edit or removal of {counted(len(kept), 'case')} ({some_of(kept)}); {remedy}."
+        )
     return console.print(printable("\n".join(lines)), soft_wrap=True)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_evals._render import printable
 
 commands = typer.Typer()
 

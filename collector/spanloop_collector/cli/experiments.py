@@ -22,12 +22,10 @@ from spanloop_collector.cli.running import (
     evaluators_of,
     exit_soon,
     file_cases,
-    is_file,
     pairs,
     replay_of,
     show,
     store_run,
-    stored_cases,
     trace_to,
     usage_errors,
     write_file,
@@ -81,7 +79,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a task on a dataset and report. Exit 0 if the run passed, 1 if it failed."""
-    from spanloop_evals._cases import dataset_version, filter_cases
+    from spanloop_evals._cases import dataset_version, filter_cases, is_file, stored_cases
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import junit as junit_xml
     from spanloop_evals._experiments import report_document, run_experiment, scopes_shown_by
@@ -158,6 +156,7 @@ def compare(
 
 
 def _run(name: str, endpoint: str | None) -> Run:
+    from spanloop_evals._cases import is_file
     from spanloop_evals._experiments import parse_run, read_run
 
     if is_file(name):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
 import typer
 
 from spanloop_collector.cli.output import CommandError
+from spanloop_evals._client import moment
 
 Where = Annotated[
     list[str] | None,
@@ -16,9 +15,6 @@ Where = Annotated[
 ]
 Since = Annotated[str | None, typer.Option("--since", help="An ISO time, or how long ago: 30m, 12h, 7d.")]
 Until = Annotated[str | None, typer.Option("--until", help="An ISO time, or how long ago.")]
-
-_PERIOD = re.compile(r"(\d{1,4})([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def trace_filter(where: list[str] | None, since: str | None = None, until: str | None = None) -> dict[str, str]:
@@ -32,15 +28,3 @@ def trace_filter(where: list[str] | None, since: str | None = None, until: str |
     if taken := query.keys() & {"limit", "cursor", "body", "group_by", "bucket_seconds"}:
         raise CommandError(f"--where has no key {taken.pop()!r}")
     return query | {key: moment(text) for key, text in (("since", since), ("until", until)) if text}
-
-
-def moment(text: str) -> str:
-    if _PERIOD.fullmatch(text):
-        return (datetime.now(timezone.utc) - timedelta(seconds=seconds(text))).isoformat()
-    return text
-
-
-def seconds(period: str) -> int:
-    if not (match := _PERIOD.fullmatch(period)):
-        raise CommandError(f"{period!r} is not a period such as 30s, 5m, 12h, 7d or 2w")
-    return int(match[1]) * _SECONDS[match[2]]

@@ -11,9 +11,10 @@ import typer
 from rich.table import Table
 
 from spanloop_collector.cli import process
-from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json
 from spanloop_collector.settings import DEFAULT_DATA
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_evals._render import printable
 
 commands = typer.Typer()
 keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")

@@ -15,16 +15,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a ta
 # Markup is off because most of what is printed came from a trace.
 console = Console(markup=False, highlight=False, emoji=False)
 
-_CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd")
-
 
 class CommandError(Exception):
     """Ends the command with its message on standard error, and exit code 2."""
-
-
-def printable(text: str) -> str:
-    """Untrusted text without the control characters that a terminal would obey."""
-    return text.translate(_CONTROLS)
 
 
 def print_json(value: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from spanloop_collector.cli.output import CommandError
-from spanloop_collector.launch import install_hint
+from spanloop_collector.extras import install_hint
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store import StoreError
 

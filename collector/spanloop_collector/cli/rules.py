@@ -16,9 +16,10 @@ from rich.table import Table
 
 from spanloop_collector.cli import process
 from spanloop_collector.cli.filters import Since, Until, trace_filter
-from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json, printable
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 from spanloop_evals._data import preview
+from spanloop_evals._render import printable
 
 commands = typer.Typer()
 rules = typer.Typer()
@@ -110,8 +111,9 @@ def try_(
     import asyncio
 
     from spanloop_evals._client import CollectorTraces
-    from spanloop_evals._config import ConfigError, Source, load, read_config, try_rule
+    from spanloop_evals._config import ConfigError, Source, load, read_config
     from spanloop_evals._evaluation import LoadError
+    from spanloop_evals._experiments import recent_targets, try_rule
 
     path = config or process.DEFAULT_CONFIG
     try:
@@ -123,7 +125,7 @@ def try_(
         evaluator = load(Source.of(rule, file, path.absolute().parent))
     except (ConfigError, LoadError) as error:
         raise CommandError(str(error)) from None
-    targets = list(islice(CollectorTraces(Client(endpoint)).recent_targets(rule, evaluator.parameters), limit))
+    targets = list(islice(recent_targets(CollectorTraces(Client(endpoint)), rule, evaluator.parameters), limit))
     results = [
         {"trace_id": target.trace.trace_id, "span_id": target.span and target.span.span_id, **asdict(result)}
         for target, result in zip(targets, asyncio.run(try_rule(rule, evaluator, targets)), strict=True)

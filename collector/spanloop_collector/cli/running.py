@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 from typer import Option
 
-from spanloop_collector.cli.output import CommandError, print_json, printable
+from spanloop_collector.cli.output import CommandError, print_json
 from spanloop_evals._client import Client, CollectorError
+from spanloop_evals._render import printable
 
 if TYPE_CHECKING:
     from spanloop_evals._cases import Case
@@ -46,14 +46,6 @@ def usage_errors() -> Iterator[None]:
         raise CommandError(str(error)) from error
 
 
-def is_file(name: str) -> bool:
-    """A name that looks like a path is one, so that a missing file is reported as such."""
-    from spanloop_evals._data import format_of
-
-    path = Path(name)
-    return (path.exists() and not path.is_dir()) or format_of(name) is not None or path.name != name
-
-
 def file_cases(path: str, columns: dict[str, str], encoding: str | None, delimiter: str | None) -> list[Case]:
     from spanloop_evals._cases import cases_of, header_names
     from spanloop_evals._data import read_table
@@ -69,29 +61,6 @@ def column_fields(given: list[str] | None) -> dict[str, str]:
     if unsplit := [pair for pair in given or () if "=" not in pair]:
         raise CommandError(f"--column takes COLUMN=FIELD, and got {unsplit[0]!r}")
     return {title: field.strip() for title, _, field in (pair.rpartition("=") for pair in given or ())}
-
-
-def dataset_path(name: str) -> str:
-    if "@" in name or "/" in name or not name.strip("."):
-        raise CommandError(f"a dataset's name is up to 100 letters, digits, '_', '.' and '-', unlike {name!r}")
-    return f"/datasets/{quote(name, safe='', errors='replace')}"
-
-
-def collector_cases(client: Client, dataset: str, **query: Any) -> list[Case]:
-    from spanloop_evals._cases import parse_case
-
-    name, at, version = dataset.partition("@")
-    with usage_errors():
-        items = client.items(f"{dataset_path(name)}/cases", version=version if at else None, **query)
-        return [parse_case(item) for item in items]
-
-
-def stored_cases(dataset: str, endpoint: str) -> list[Case]:
-    """For a name that could also have been a file's."""
-    try:
-        return collector_cases(Client(endpoint), dataset)
-    except (CommandError, CollectorError) as error:
-        raise CommandError(f"{dataset} is not a file, and {error}") from error
 
 
 def evaluators_of(specs: list[str], names: list[str], path: Path) -> tuple[list[Evaluator], dict[str, list[Scope]]]:

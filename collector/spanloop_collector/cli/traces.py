@@ -12,10 +12,12 @@ from urllib.parse import quote
 import typer
 from rich.table import Table
 
-from spanloop_collector.cli.filters import Since, Until, Where, seconds, trace_filter
-from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json, printable
-from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
+from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json
+from spanloop_collector.cli.running import usage_errors
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client, period_seconds
 from spanloop_evals._data import preview
+from spanloop_evals._render import printable
 
 commands = typer.Typer()
 
@@ -57,7 +59,9 @@ def stats(
 ) -> None:
     """Latency, tokens, cost and error rate, over time and by group."""
     query = trace_filter(where, since, until)
-    rows = Client(endpoint).get("/stats/series", group_by=by, bucket_seconds=every and seconds(every), **query)["items"]
+    with usage_errors():
+        bucket_seconds = period_seconds(every) if every else None
+    rows = Client(endpoint).get("/stats/series", group_by=by, bucket_seconds=bucket_seconds, **query)["items"]
     if as_json:
         return print_json(rows)
     leading = [*(["from (UTC)"] if every else []), *([by] if by else [])]

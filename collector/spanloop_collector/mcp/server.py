@@ -15,10 +15,8 @@ from pydantic import Field
 from spanloop_collector.briefing import BRIEF_CHARS
 from spanloop_collector.briefing.fences import WARNING
 from spanloop_collector.briefing.writing import Request, write_brief
-from spanloop_collector.cli.filters import moment
-from spanloop_collector.cli.output import CommandError
 from spanloop_collector.mcp.answers import MAX_ANSWER_CHARS, MAX_PAGE, answer
-from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError, moment
 from spanloop_evals._data import preview
 from spanloop_evals._statistics import in_holdout
 
@@ -171,7 +169,7 @@ def _explaining(tool: Callable[..., str]) -> Callable[..., str]:
     def call(**arguments: Any) -> str:
         try:
             return tool(**arguments)
-        except (CommandError, CollectorError, ValueError, OSError) as error:
+        except (CollectorError, ValueError, OSError) as error:
             raise ToolError(preview(str(error), 500)) from error
 
     return call

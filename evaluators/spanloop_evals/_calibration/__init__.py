@@ -5,6 +5,7 @@ from spanloop_evals._calibration.document import calibration_document
 from spanloop_evals._calibration.label_files import LabelFile
 from spanloop_evals._calibration.labelled import Labelled, consensus, judge_all
 from spanloop_evals._calibration.labels import MAX_LABELS_A_REQUEST, Label, LabelKey, Name, Selection, TraceId
+from spanloop_evals._calibration.stored_labels import stored_labels
 
 __all__ = [
     "MAX_LABELS_A_REQUEST",
@@ -22,4 +23,5 @@ __all__ = [
     "consensus",
     "correct",
     "judge_all",
+    "stored_labels",
 ]

@@ -16,6 +16,7 @@ from spanloop_evals._cases.model import (
     filter_cases,
     parse_case,
 )
+from spanloop_evals._cases.stored import collector_cases, dataset_path, is_file, stored_cases
 from spanloop_evals._cases.version_sum import line_digest, version_of
 
 __all__ = [
@@ -29,14 +30,18 @@ __all__ = [
     "case_id",
     "case_line",
     "cases_of",
+    "collector_cases",
+    "dataset_path",
     "dataset_version",
     "diff_cases",
     "distinct_cases",
     "dump_cases",
     "filter_cases",
     "header_names",
+    "is_file",
     "line_digest",
     "parse_case",
     "read_cases",
+    "stored_cases",
     "version_of",
 ]

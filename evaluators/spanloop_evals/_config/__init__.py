@@ -2,7 +2,7 @@
 
 from spanloop_evals._config.model import Alerts, Config, Rule, is_http_url
 from spanloop_evals._config.reading import ConfigError, read_config
-from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load, try_rule
+from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load
 
 __all__ = [
     "Alerts",
@@ -16,5 +16,4 @@ __all__ = [
     "is_http_url",
     "load",
     "read_config",
-    "try_rule",
 ]

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from spanloop_evals._config.model import Config, Rule
-from spanloop_evals._evaluation import (
-    EvaluationTarget,
-    Evaluator,
-    LoadError,
-    Result,
-    evaluate,
-    evaluator,
-    load_evaluator,
-)
+from spanloop_evals._evaluation import Evaluator, LoadError, evaluator, load_evaluator
 from spanloop_evals._judge import ModelPrice, Rubric, define, rubric_of, with_prices
 from spanloop_evals._traces import Prices
 
@@ -104,15 +94,3 @@ def imported_from(directory: Path) -> list[Path]:
         and "site-packages" not in file.parts
         and not any(map(file.is_relative_to, not_theirs))
     )
-
-
-async def try_rule(rule: Rule, evaluator: Evaluator, targets: Sequence[EvaluationTarget]) -> list[Result]:
-    """Evaluate the targets in this process, within the rule's deadline, concurrency and rate."""
-    slots, timeout = asyncio.Semaphore(rule.concurrency), identify(rule, evaluator).timeout_seconds
-
-    async def result_of(place: int, target: EvaluationTarget) -> Result:
-        await asyncio.sleep(place * 60 / rule.max_per_minute if rule.max_per_minute else 0)
-        async with slots:
-            return await evaluate(evaluator, target.subject(evaluator.parameters), timeout_seconds=timeout)
-
-    return await asyncio.gather(*(result_of(place, target) for place, target in enumerate(targets)))

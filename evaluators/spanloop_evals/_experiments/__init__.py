@@ -8,6 +8,7 @@ from spanloop_evals._experiments.gate import compare
 from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.reports import report_document
+from spanloop_evals._experiments.rule_preview import recent_targets, try_rule
 from spanloop_evals._experiments.runs import Run, RunCase, Trial, check_size, parse_run, read_run
 from spanloop_evals._experiments.scopes import Scope, scopes_shown_by
 from spanloop_evals._experiments.shadow import run_shadow
@@ -29,10 +30,12 @@ __all__ = [
     "keep_together",
     "parse_run",
     "read_run",
+    "recent_targets",
     "report",
     "report_document",
     "run_experiment",
     "run_experiment_async",
     "run_shadow",
     "scopes_shown_by",
+    "try_rule",
 ]

@@ -1,4 +1,4 @@
-"""Counts and lists in words."""
+"""Counts and lists in words, and untrusted text made safe to print."""
 
 from __future__ import annotations
 
@@ -9,3 +9,11 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+_CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd")
+
+
+def printable(text: str) -> str:
+    """Untrusted text without the control characters that a terminal would obey."""
+    return text.translate(_CONTROLS)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
-from spanloop_evals._calibration import Label, Labelled
-from spanloop_evals._client.http import Client
-from spanloop_evals._client.traces import CollectorTraces
+from spanloop_evals._calibration.labelled import Labelled
+from spanloop_evals._calibration.labels import Label
+from spanloop_evals._client import Client, CollectorTraces
 from spanloop_evals._evaluation import EvaluationTarget, Level, needs_earlier_turns
 from spanloop_evals._traces import earlier_turns, session_turns
 

@@ -1,4 +1,4 @@
-"""`spanloop brief` and `spanloop mcp`, for coding agents."""
+"""`spanloop brief`, for coding agents."""
 
 from __future__ import annotations
 
@@ -37,11 +37,3 @@ def brief(
     if gaps:
         advice = "run this in the agent's repository, or give --task and --evaluator"
         print(f"spanloop: the brief's verifying command is incomplete; {advice}", file=sys.stderr)
-
-
-@commands.command()
-def mcp(config: Config = None, endpoint: NamedEndpoint = None) -> None:
-    """Serve briefs, traces, root causes and experiment results to a coding agent, over standard input and output."""
-    from spanloop_collector.mcp.server import build_server
-
-    build_server(endpoint, config).run()

@@ -1,4 +1,4 @@
-"""The `spanloop` command."""
+"""The `spanloop` command, put together from the commands of cli/ and mcp/."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 import typer
 
 from spanloop_collector.cli import (
-    agents,
+    brief,
     calibrate,
     datasets,
     delete,
@@ -21,8 +21,10 @@ from spanloop_collector.cli import (
     serve,
     traces,
 )
-from spanloop_collector.cli.output import CommandError, printable
+from spanloop_collector.cli.output import CommandError
+from spanloop_collector.mcp import command
 from spanloop_evals._client import CollectorError
+from spanloop_evals._render import printable
 
 app = typer.Typer(
     help="Trace AI agents, evaluate live traffic, and turn the failures into regression tests.",
@@ -30,7 +32,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, serve, traces, rules, calibrate, datasets, experiments, live, agents, keys, delete, scale):
+for module in (demo, serve, traces, rules, calibrate, datasets, experiments, live, brief, command, keys, delete, scale):
     app.add_typer(module.commands)
 
 

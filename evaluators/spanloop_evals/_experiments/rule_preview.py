@@ -1,0 +1,63 @@
+"""`spanloop rules try`: a rule run in this process on a collector's recent traces, with nothing saved."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+
+from spanloop_evals._client import CollectorTraces
+from spanloop_evals._config import Rule, identify
+from spanloop_evals._evaluation import EvaluationTarget, Evaluator, Result, evaluate, needs_earlier_turns
+from spanloop_evals._traces import earlier_turns, session_turns
+
+MAX_TRACES_SEARCHED = 2000  # for the targets to try a rule on
+
+
+async def try_rule(rule: Rule, evaluator: Evaluator, targets: Sequence[EvaluationTarget]) -> list[Result]:
+    """Evaluate the targets in this process, within the rule's deadline, concurrency and rate."""
+    slots, timeout = asyncio.Semaphore(rule.concurrency), identify(rule, evaluator).timeout_seconds
+
+    async def result_of(place: int, target: EvaluationTarget) -> Result:
+        await asyncio.sleep(place * 60 / rule.max_per_minute if rule.max_per_minute else 0)
+        async with slots:
+            return await evaluate(evaluator, target.subject(evaluator.parameters), timeout_seconds=timeout)
+
+    return await asyncio.gather(*(result_of(place, target) for place, target in enumerate(targets)))
+
+
+def recent_targets(source: CollectorTraces, rule: Rule, parameters: Collection[str]) -> Iterator[EvaluationTarget]:
+    """Yield what the rule would judge at a sample of 1, newest first."""
+    sessions_seen = set()
+    for item in islice(source.client.items("/traces", 100, **_narrowing(rule)), MAX_TRACES_SEARCHED):
+        if rule.level != "session":
+            yield from _targets_in_trace(source, rule, item["trace_id"], parameters)
+        elif (session_id := item["session_id"]) and session_id not in sessions_seen:
+            sessions_seen.add(session_id)
+            ids = source.session_trace_ids([session_id], None)[session_id]
+            turns = session_turns(source, [session_id]).get(session_id)
+            if turns and rule.where.matches_traces(list(source.traces(ids).values())):
+                yield EvaluationTarget("session", turns[-1], turns[:-1])
+
+
+def _targets_in_trace(
+    source: CollectorTraces, rule: Rule, trace_id: str, parameters: Collection[str]
+) -> Iterator[EvaluationTarget]:
+    if (trace := source.trace(trace_id)) is None:
+        return
+    earlier = earlier_turns(source, [trace])[trace_id] if needs_earlier_turns(rule.level, parameters) else []
+    if rule.level == "span":
+        spans = (span for span in trace.spans if rule.where.matches_span(span, trace))
+        yield from (EvaluationTarget("span", trace, earlier, span) for span in spans)
+    elif rule.where.matches_traces([trace]):
+        yield EvaluationTarget("trace", trace, earlier)
+
+
+def _narrowing(rule: Rule) -> dict[str, str | None]:
+    """Return a filter that some trace of each target meets, so that few others are fetched."""
+    given = rule.where.model_dump(exclude={"kind"}, exclude_none=True)
+    if rule.level == "span":
+        given = {"tag": rule.where.tag}
+    elif rule.level == "session":  # each key may hold in a different trace
+        given = dict(islice(given.items(), 1))
+    return {**given, "origin": "production"}
