@@ -14,7 +14,7 @@ import spanloop_collector
 import spanloop_evals
 from docs import generate
 from spanloop.testing import FinishedSpan
-from spanloop_evals._experiments.reports import Report
+from spanloop_evals._experiments.comparisons import Comparison
 from spanloop_evals._judge import Options
 from spanloop_evals._traces.model import Document, Message, ToolCall
 from tests.stores import *  # noqa: F403
@@ -74,6 +74,10 @@ Case.categories:
 Case.to_json:
 Evaluator: name version function guardrail parameters required
 Replay: * matchers= stubs= live_reads=
+Report: * run run_id name dataset task replay versions passed problems notes cases trials pass_rate interval outcomes
+    crashed timed_out evaluator_errors guardrail_failures reruns first_attempt pass_at_k pass_hat_k retry_policies
+    evaluators groups categories worst_cases latency_ms cost
+Report.to_json:
 Score: passed * value= reason= category= details=
 Session: * session_id traces=
 Span: * trace_id span_id parent_id= name= kind= service= start_ns= end_ns= duration_ms= input= output= error= model=
@@ -84,13 +88,16 @@ Trace: * trace_id name= service= version= session_id= user_id= tags= metadata= v
     cached_input_tokens= cost_usd= calls_without_usage= calls_without_cost= spans= tool_calls= documents=
 check: case task evaluators= **options
 checks:
+compare: base new * margin=
 evaluator: function= / * name= version= guardrail= depends_on=
 judge: name * model **options
 judges:
-run_experiment: dataset task evaluators= * scopes= trials= replay= fixture= concurrency= timeout_seconds=
-    min_pass_rate= infrastructure_errors= max_reruns= out= resume= name= dataset_name= versions= progress=
-run_experiment_async: dataset task evaluators= * scopes= trials= replay= fixture= concurrency= timeout_seconds=
-    min_pass_rate= infrastructure_errors= max_reruns= out= resume= name= dataset_name= versions= progress=
+run_experiment: dataset task evaluators= * scopes= config= trials= replay= fixture= concurrency=
+    timeout_seconds= min_pass_rate= infrastructure_errors= max_reruns= out= resume= name= dataset_name= versions=
+    progress=
+run_experiment_async: dataset task evaluators= * scopes= config= trials= replay= fixture= concurrency=
+    timeout_seconds= min_pass_rate= infrastructure_errors= max_reruns= out= resume= name= dataset_name= versions=
+    progress=
 stats:
 """
 CHECKS = """
@@ -150,9 +157,8 @@ Options: criteria fail_criteria role examples sees threshold category guardrail 
 ToolCall: name arguments id result error read_only span_id
 Message: role content tool_calls tool_call_id
 Document: content id score metadata
-Report: run run_id name dataset task replay versions passed problems notes cases trials pass_rate interval outcomes
-    crashed timed_out evaluator_errors guardrail_failures reruns first_attempt pass_at_k pass_hat_k retry_policies
-    evaluators groups categories worst_cases latency_ms cost
+Comparison: verdict reason comparable base_run_id new_run_id margin overall groups cases_needed guardrail_failures
+    mismatches changed_versions notes cases
 """
 COMMANDS = """
 ab: TEST --control --where -w --since --until --endpoint --json
@@ -340,7 +346,7 @@ def test_names_and_parameters(name):
 
 
 def test_what_users_meet_without_importing_it():
-    found = {kind.__name__: list(kind.__annotations__) for kind in (Options, ToolCall, Message, Document, Report)}
+    found = {kind.__name__: list(kind.__annotations__) for kind in (Options, ToolCall, Message, Document, Comparison)}
     assert found == pinned(FIELDS)
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from spanloop_evals import checks, judges, stats
     from spanloop_evals._cases import Case
     from spanloop_evals._evaluation import Evaluator, Score, evaluator
-    from spanloop_evals._experiments import Replay, check, run_experiment, run_experiment_async
+    from spanloop_evals._experiments import Replay, Report, check, compare, run_experiment, run_experiment_async
     from spanloop_evals._judge import judge
     from spanloop_evals._traces import Session, Span, Trace
 
@@ -20,12 +20,14 @@ _HOMES = {
     "Case": "_cases",
     "Evaluator": "_evaluation",
     "Replay": "_experiments",
+    "Report": "_experiments",
     "Score": "_evaluation",
     "Session": "_traces",
     "Span": "_traces",
     "Trace": "_traces",
     "check": "_experiments",
     "checks": "checks",
+    "compare": "_experiments",
     "evaluator": "_evaluation",
     "judge": "_judge",
     "judges": "judges",
@@ -38,12 +40,14 @@ __all__ = [
     "Case",
     "Evaluator",
     "Replay",
+    "Report",
     "Score",
     "Session",
     "Span",
     "Trace",
     "check",
     "checks",
+    "compare",
     "evaluator",
     "judge",
     "judges",

@@ -163,3 +163,16 @@ def test_the_p_value_is_exact():
 def test_only_groups_that_could_be_significant_share_the_level():
     assert corrected_level(0.025, [20] * 8) == 0.025 / 8
     assert corrected_level(0.025, [20, 20, 1, 0, 2]) == 0.025 / 2
+
+
+def test_a_tool_is_named_as_changed_only_if_both_runs_called_it_and_its_source_differs():
+    def run(prompt, *tools):
+        made = run_of(["P"])
+        made.trials[0].prompts, made.trials[0].tool_versions = [prompt], list(tools)
+        return made
+
+    base = run("old", "look_up@1", "refund@1")
+    assert list(compare(base, run("new", "look_up@1")).changed_versions) == ["prompt"]
+    assert compare(base, run("old", "look_up@2", "escalate@1")).changed_versions == {
+        "tools": ("look_up@1", "look_up@2")
+    }

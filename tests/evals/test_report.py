@@ -127,3 +127,10 @@ def test_a_file_that_is_no_run_is_named(tmp_path, text, message):
     (tmp_path / "run.jsonl").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_run(tmp_path / "run.jsonl")
+
+
+def test_skips_are_remarked_and_a_run_that_is_mostly_skipped_does_not_pass():
+    mostly, few = report(run_of(["P", *"S" * 49])), report(run_of([*"P" * 49, "S"]))
+    assert (mostly.passed, mostly.problems) == (False, ["49 of 50 trials were skipped, so most were not scored"])
+    assert (few.passed, few.notes) == (True, ["Every evaluator skipped 1 trial, and a skip is not a pass: c49."])
+    assert report(run_of(["P", *"S" * 49], min_pass_rate=0.02)).passed

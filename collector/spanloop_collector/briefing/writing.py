@@ -17,10 +17,9 @@ from spanloop_collector.briefing.markdown import MOST_PATTERNS, Brief, markdown
 from spanloop_collector.briefing.patterns import Pattern, failures_of, find_patterns
 from spanloop_evals._cases import Case, filter_cases, is_file, read_cases, stored_cases
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError
-from spanloop_evals._config import read_config
+from spanloop_evals._config import ConfigFile
 from spanloop_evals._render import counted
 
-_CONFIG = Path("spanloop.toml")
 _NO_TASK = "The agent's function was not found under the working directory: put its name in place of MODULE:FUNCTION."
 
 
@@ -151,8 +150,7 @@ def _code(pattern: Pattern, traced: list[_Place], agent: Definition | None, defi
 def _evaluator_flags(request: Request, cases: list[Case], definitions: list[Definition]) -> tuple[list[str], list[str]]:
     if request.evaluators:
         return [word for spec in request.evaluators for word in ("--evaluator", spec)], []
-    path = request.config or _CONFIG
-    rules = {rule.name for rule in read_config(path).rules} if request.config or path.exists() else set()
+    rules = ConfigFile.open(request.config).rules
     failures = [failure for case in cases if case.source for failure in case.source.failures]
     # A cause's draft rubric has its evaluator's name.
     ruled = {(each.evaluator, rule) for each in failures if (rule := each.rule or each.evaluator) in rules}

@@ -134,30 +134,26 @@ def _label_file(
 
 
 def _find(name: str, rule: str | None, path: Path | None, flags: dict[str, Any]) -> tuple[Evaluator, Rule | None]:
-    """The evaluator that a name stands for, and the configured rule that its calibration will serve."""
-    from spanloop_evals._config import Config, Source, load, read_config
+    """Return the evaluator that a name stands for, and the configured rule that its calibration will serve."""
+    from spanloop_evals._config import ConfigFile
     from spanloop_evals._evaluation import load_evaluator
-    from spanloop_evals._judge import define
-    from spanloop_evals._traces import Prices
+    from spanloop_evals._judge import with_prices
 
-    default = Path("spanloop.toml")
-    config = read_config(path or default) if path or default.exists() else Config.model_validate({})
-    directory, rules = (path or default).resolve().parent, {each.name: each for each in reversed(config.rules)}
+    file = ConfigFile.open(path)
     options = {key: value for key, value in flags.items() if value is not None}
-    own = name.removeprefix("judges.")
-    built_in = name != own and own not in config.judges and name not in rules
+    configured = name in file.rules or file.has_judge(name)
+    built_in = name.startswith("judges.") and not configured
     if options and not built_in:
         raise CommandError(f"--model and --base-url are for a built-in judge, and {name} has its own")
     if built_in and "model" not in options:
         raise CommandError(f"{name} needs --model")
-    if name in rules:
-        return load(Source.of(rules[name], config, directory)), rules[name]
-    if own in config.judges:
-        return define(own, config.judges[own], prices=Prices(config.prices)), rules.get(rule or "")
+    served = file.rules.get(name) or file.rules.get(rule or "")
+    if configured:
+        return file.evaluator(name), served
     if not set(name) & {":", "."}:
-        known = ", ".join({**rules, **config.judges}) or "none"
+        known = ", ".join({**file.rules, **file.config.judges}) or "none"
         raise CommandError(f"{name!r} is not module:attribute, judges.NAME, or a rule or judge in the config ({known})")
-    return load_evaluator(name, directory, **options), rules.get(rule or "")
+    return with_prices(load_evaluator(name, file.directory, **options), file.prices), served
 
 
 def _run(evaluator: Evaluator, items: list[Labelled], concurrency: int) -> Calibration:

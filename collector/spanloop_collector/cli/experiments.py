@@ -48,7 +48,7 @@ def run(
     task: Annotated[str, Option(help="module:function, found in the working directory.")],
     evaluator: EvaluatorSpecs = None,
     rule: RuleNames = None,
-    config: RulesFile = Path("spanloop.toml"),
+    config: RulesFile = None,
     trials: Annotated[int, Option(help="How often each case runs.")] = 1,
     fixture: Annotated[str | None, Option(help="module:function that makes each trial's environment.")] = None,
     concurrency: Annotated[int, Option(help="Trials that run at once.")] = 8,
@@ -82,7 +82,7 @@ def run(
     from spanloop_evals._cases import dataset_version, filter_cases, is_file, stored_cases
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import junit as junit_xml
-    from spanloop_evals._experiments import report_document, run_experiment, scopes_shown_by
+    from spanloop_evals._experiments import report_document, run_experiment
     from spanloop_evals._render import markdown as markdown_of
 
     # What the user's code prints must not get into the report.
@@ -97,16 +97,17 @@ def run(
         )
         whole = {"unfiltered_dataset": dataset_version(cases)} if len(chosen) < len(cases) else {}
         function = load(task)
-        evaluators, scopes = evaluators_of(evaluator or [], rule or [], config)
+        # From every case, so that a filter cannot change what an evaluator judges.
+        evaluators, file = evaluators_of(evaluator, rule, config, cases)
         trace_to(endpoint)
         report = run_experiment(
             chosen,
             function,
             evaluators,
-            # Read from every case, so that a filter cannot change what an evaluator judges.
-            scopes=scopes_shown_by(cases, [one.name for one in evaluators]) | scopes,
+            config=file,
             trials=trials,
-            replay=replay_of(replay, match, stub, live_reads),
+            # Any of these switches replay on, so that a forgotten flag runs no write.
+            replay=replay_of(match, stub, live_reads) if replay or match or stub or live_reads else False,
             fixture=load(fixture) if fixture else None,
             concurrency=concurrency,
             timeout_seconds=timeout,

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 from typer import Argument, Option
 
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
-from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, print_json
+from spanloop_collector.cli.output import AsJson, Endpoint, print_json
 from spanloop_collector.cli.running import (
     EvaluatorSpecs,
     MarkdownFile,
@@ -30,18 +28,7 @@ from spanloop_collector.cli.running import (
 )
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 
-if TYPE_CHECKING:
-    from spanloop_evals._experiments import Comparison
-    from spanloop_evals._traces import Trace
-
 commands = typer.Typer()
-
-_MOST_EARLIER_TURNS = 199  # as in a rule's cases
-
-# The filters that say whose traffic it is. The others say when it came, or how production did.
-_WHOSE = {"service", "version", "name", "session_id", "user_id", "tag"}
-_RESULTS = {"status", "outcome", "feedback", "q", "min_duration_ms", "max_duration_ms", "min_cost_usd", "max_cost_usd"}
-_FAILURES = {("outcome", "fail"), ("status", "error"), ("status", "recovered"), ("feedback", "down")}
 
 
 @commands.command()
@@ -77,7 +64,7 @@ def shadow(
     task: Annotated[str, Option(help="The candidate: module:function, found in the working directory.")],
     evaluator: EvaluatorSpecs = None,
     rule: RuleNames = None,
-    config: RulesFile = Path("spanloop.toml"),
+    config: RulesFile = None,
     where: Where = None,
     since: Since = None,
     until: Until = None,
@@ -96,35 +83,27 @@ def shadow(
 ) -> None:
     """Replay a candidate on live inputs that --where allows, and compare it with production. Exits as compare does."""
     from spanloop_evals._evaluation import load
-    from spanloop_evals._experiments import Replay, comparison_document, run_shadow
+    from spanloop_evals._experiments import comparison_document, run_shadow, sample_traces, shadow_filter
     from spanloop_evals._render import markdown as markdown_of
 
-    query = trace_filter(where, since, until)
-    if not any(query.get(key) for key in _WHOSE):
-        keys = ", ".join(sorted(_WHOSE))
-        raise CommandError(f"say whose inputs the candidate may see, as in --where service=support; by {keys}")
-    if query.setdefault("origin", "production") != "production":
-        raise CommandError("a shadow run compares with production traces only")
     # What the user's code prints must not get into the report.
     with usage_errors(), contextlib.redirect_stdout(sys.stderr):
-        function = load(task)
-        evaluators, scopes = evaluators_of(evaluator or [], rule or [], config)
-        replay = replay_of(True, match, stub, live_reads)
-        conversations, notes = _sampled(Client(endpoint), query, sample, limit)
+        query = shadow_filter(trace_filter(where, since, until))
+        function, replay = load(task), replay_of(match, stub, live_reads)
+        evaluators, file = evaluators_of(evaluator, rule, config, [])
+        traces = sample_traces(Client(endpoint), query, sample, limit)
         trace_to(endpoint)
         result = run_shadow(
-            conversations,
+            traces,
             function,
             evaluators,
-            scopes=scopes,
-            replay=replay if isinstance(replay, Replay) else None,
+            config=file,
+            replay=replay,
             margin=margin,
             concurrency=concurrency,
             timeout_seconds=timeout,
         )
     comparison = result.comparison
-    comparison.notes += notes
-    _allow_for_selection(comparison, query)
     show(comparison, as_json)
     for run in (result.production, result.candidate):
         store_run(run, endpoint)
@@ -133,61 +112,3 @@ def shadow(
     if any(trial.ending == "timed_out" for trial in result.candidate.trials):
         exit_soon(code)
     raise typer.Exit(code)
-
-
-def _sampled(client: Client, query: dict[str, Any], rate: float, limit: int) -> tuple[list[list[Trace]], list[str]]:
-    """The newest sampled traces, each after its earlier turns; and notes on what was left out."""
-    from pydantic import TypeAdapter
-
-    from spanloop_evals._render import counted
-    from spanloop_evals._traces import Trace, in_sample
-
-    reader = TypeAdapter(Trace)
-    chosen: list[list[Trace]] = []
-    allowed, sessions, left_out = 0, set(), Counter[str]()
-    for item in client.items("/traces", **query):
-        allowed += 1
-        if not in_sample(item["trace_id"], rate):
-            continue
-        if item["session_id"] in sessions:
-            # Its turns are not independent, and two trials of one session would share the agent's memory of it.
-            left_out["a later turn of the same session was taken"] += 1
-        elif (ids := _turns(client, item, query)) is None:
-            left_out["the filter does not allow all its earlier turns"] += 1
-        else:
-            chosen.append([reader.validate_python(client.get(f"/traces/{id}")) for id in ids])
-            sessions |= {item["session_id"]} - {None}
-        if len(chosen) == limit:
-            break
-    notes = [f"Took {len(chosen):,} of the newest {counted(allowed, 'allowed trace')}, at a sample of {rate:g}."]
-    notes += [f"Left out {counted(count, 'trace')}: {why}." for why, count in left_out.items()]
-    if not chosen:
-        advice = "Raise --sample or widen the filter."
-        raise CommandError(" ".join([*notes, advice]) if allowed else "no production trace matches the filter")
-    return chosen, notes
-
-
-def _turns(client: Client, item: dict[str, Any], query: dict[str, Any]) -> list[str] | None:
-    """The ids of a trace's conversation up to itself; None if the candidate may not see them all."""
-
-    def earlier(**whose: Any) -> list[str]:
-        turns = client.items("/traces", **{**whose, "session_id": item["session_id"], "origin": "production"})
-        return [turn["trace_id"] for turn in turns if turn["start_ns"] < item["start_ns"]][::-1]
-
-    ids = earlier()[-_MOST_EARLIER_TURNS:] if item["session_id"] else []
-    if ids and not set(ids) <= set(earlier(**{key: query[key] for key in _WHOSE & query.keys()})):
-        return None
-    return [*ids, item["trace_id"]]
-
-
-def _allow_for_selection(comparison: Comparison, query: dict[str, str]) -> None:
-    if keys := sorted(_RESULTS & query.keys()):
-        comparison.notes.append(
-            f"The filter on {', '.join(keys)} chose traces by how production did, which skews the comparison."
-        )
-    if comparison.verdict in ("improved", "no_regression") and _FAILURES & query.items():
-        comparison.verdict = "inconclusive"
-        comparison.reason = (
-            "These traces were chosen for failing, and some would pass by chance if production ran again. "
-            "Add them to a dataset, run both agents on it, and compare the runs."
-        )

@@ -15,8 +15,6 @@ from spanloop_collector.extras import install_hint
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store import StoreError
 
-DEFAULT_CONFIG = Path("spanloop.toml")
-
 Config = Annotated[
     Path | None,
     typer.Option("--config", envvar="SPANLOOP_CONFIG", help="Rules, judges and prices; spanloop.toml if it exists."),
@@ -48,6 +46,8 @@ RetentionDays = Annotated[
 
 
 def config_file(given: Path | None) -> Path | None:
+    from spanloop_evals._config import DEFAULT_CONFIG
+
     return given or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 

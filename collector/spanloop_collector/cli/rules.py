@@ -17,6 +17,7 @@ from rich.table import Table
 from spanloop_collector.cli import process
 from spanloop_collector.cli.filters import Since, Until, trace_filter
 from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
+from spanloop_collector.cli.running import usage_errors
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 from spanloop_evals._data import preview
 from spanloop_evals._render import printable
@@ -111,20 +112,12 @@ def try_(
     import asyncio
 
     from spanloop_evals._client import CollectorTraces
-    from spanloop_evals._config import ConfigError, Source, load, read_config
-    from spanloop_evals._evaluation import LoadError
+    from spanloop_evals._config import ConfigFile
     from spanloop_evals._experiments import recent_targets, try_rule
 
-    path = config or process.DEFAULT_CONFIG
-    try:
-        file = read_config(path)
-        if (rule := next((rule for rule in file.rules if rule.name == name), None)) is None:
-            raise CommandError(
-                f"{path} has no rule {name!r}; it has: {', '.join(r.name for r in file.rules) or 'none'}"
-            )
-        evaluator = load(Source.of(rule, file, path.absolute().parent))
-    except (ConfigError, LoadError) as error:
-        raise CommandError(str(error)) from None
+    with usage_errors():
+        file = ConfigFile.open(config)
+        rule, evaluator = file.rule(name), file.evaluator(name)
     targets = list(islice(recent_targets(CollectorTraces(Client(endpoint)), rule, evaluator.parameters), limit))
     results = [
         {"trace_id": target.trace.trace_id, "span_id": target.span and target.span.span_id, **asdict(result)}

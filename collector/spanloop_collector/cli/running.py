@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,9 +18,8 @@ from spanloop_evals._render import printable
 
 if TYPE_CHECKING:
     from spanloop_evals._cases import Case
-    from spanloop_evals._config import Rule
-    from spanloop_evals._evaluation import Evaluator
-    from spanloop_evals._experiments import Replay, Run, Scope
+    from spanloop_evals._config import ConfigFile
+    from spanloop_evals._experiments import Replay, Run, ScopedEvaluator
 
 _EXIT_SECONDS = 3
 
@@ -30,12 +28,14 @@ NamedEndpoint = Annotated[
 ]
 MarkdownFile = Annotated[Path | None, Option("--markdown", help="Also write the result to this file, in Markdown.")]
 EvaluatorSpecs = Annotated[
-    list[str] | None, Option("--evaluator", help="module:name, or a built-in: checks.NAME. Repeatable.")
+    list[str] | None, Option("--evaluator", help="module:name, a judge in the config, or checks.NAME. Repeatable.")
 ]
 RuleNames = Annotated[
     list[str] | None, Option("--rule", help="Judge as this rule in the config does, at its level. Repeatable.")
 ]
-RulesFile = Annotated[Path, Option("--config", help="The file that holds those rules.")]
+RulesFile = Annotated[
+    Path | None, Option("--config", help="The file of rules, judges and prices; spanloop.toml if it exists.")
+]
 
 
 @contextlib.contextmanager
@@ -63,75 +63,34 @@ def column_fields(given: list[str] | None) -> dict[str, str]:
     return {title: field.strip() for title, _, field in (pair.rpartition("=") for pair in given or ())}
 
 
-def evaluators_of(specs: list[str], names: list[str], path: Path) -> tuple[list[Evaluator], dict[str, list[Scope]]]:
-    """Those of --evaluator and --rule, and what the config's rules have each of them judge."""
+def evaluators_of(
+    specs: list[str] | None, rules: list[str] | None, path: Path | None, cases: list[Case]
+) -> tuple[list[ScopedEvaluator], ConfigFile]:
+    """Load the evaluators of --evaluator and --rule, and the config that they were looked up in."""
     from spanloop_evals._evaluation import load_evaluator
+    from spanloop_evals._experiments import config_for, scoped_evaluators, scopes_of_failures
 
-    evaluators, scopes = [load_evaluator(spec) for spec in specs], {}
-    # A built-in serves any level, so a rule's use of one says nothing of what is wanted here.
-    if own := {spec: one for spec, one in zip(specs, evaluators, strict=True) if ":" in spec}:
-        rules = _rules_if_any(path)
-        for spec, one in own.items():
-            if found := [_scope_of(rule) for rule in rules if rule.evaluator == spec]:
-                # It was asked for by its own name, so it is for every case, whatever the rules' tags.
-                scopes[one.name] = [scope.model_copy(update={"tag": None}) for scope in found]
-    for one, rule in _of_rules(names, path) if names else ():
-        evaluators.append(one)
-        scopes[one.name] = [_scope_of(rule)]
-    return evaluators, scopes
+    file = config_for(path, rules or [])
+    given = [spec if file.has_judge(spec) else load_evaluator(spec) for spec in specs or ()]
+    return scoped_evaluators([*given, *(rules or ())], file, None, scopes_of_failures(cases)), file
 
 
-def _of_rules(names: list[str], path: Path) -> list[tuple[Evaluator, Rule]]:
-    from spanloop_evals._config import Source, load, read_config
-    from spanloop_evals._evaluation import evaluator
-
-    config = read_config(path)
-    rules = {rule.name: rule for rule in reversed(config.rules)}
-    if unknown := [name for name in names if name not in rules]:
-        raise CommandError(f"{path} has no rule {unknown[0]!r}; it has {', '.join(sorted(rules)) or 'none'}")
-    found = {name: load(Source.of(rules[name], config, path.resolve().parent)) for name in names}
-    # Results are kept by the evaluator's name, so rules that share one go by their own.
-    uses = Counter(one.name for one in found.values())
-    return [(evaluator(one, name=name) if uses[one.name] > 1 else one, rules[name]) for name, one in found.items()]
-
-
-def _rules_if_any(path: Path) -> list[Rule]:
-    from spanloop_evals._config import read_config
-
-    try:
-        return read_config(path).rules if path.exists() else []
-    except ValueError as error:
-        say(f"the rules' levels are not used, since {error}")
-        return []
-
-
-def _scope_of(rule: Rule) -> Scope:
-    """A trial has neither production's service and version, nor the spans that were around the agent there."""
-    from spanloop_evals._experiments import Scope
-
-    where = rule.where
-    name, tag = where.name if rule.level == "span" else None, None if rule.level == "session" else where.tag
-    return Scope(level=rule.level, kind=where.kind, name=name, tag=tag)
-
-
-def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
-    if bad := [text for text in given or () if "=" not in text]:
-        raise CommandError(f"{flag} takes NAME=VALUE, not {bad[0]!r}")
-    return dict(text.split("=", 1) for text in given or ())
-
-
-def replay_of(on: bool, match: list[str] | None, stub: list[str] | None, live_reads: bool) -> Replay | bool:
+def replay_of(match: list[str] | None, stub: list[str] | None, live_reads: bool) -> Replay:
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import Replay
 
-    if not (on or match or stub or live_reads):  # any of them switches it on, so that a forgotten flag runs no write
-        return False
     matchers = {
         tool: load(how) if ":" in how else how.replace(",", " ").split()
         for tool, _, how in (text.partition("=") for text in match or ())
     }
     stubs = {tool: load(spec) for tool, spec in pairs("--stub", stub).items()}
     return Replay(matchers=matchers, stubs=stubs, live_reads=live_reads)
+
+
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    if bad := [text for text in given or () if "=" not in text]:
+        raise CommandError(f"{flag} takes NAME=VALUE, not {bad[0]!r}")
+    return dict(text.split("=", 1) for text in given or ())
 
 
 def trace_to(endpoint: str | None) -> None:

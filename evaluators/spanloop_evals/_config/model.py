@@ -173,13 +173,13 @@ class Config(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    online: Settling = Field(Settling.model_validate({}), description="When traffic has settled.")
+    online: Settling = Field(default=Settling.model_validate({}), description="When traffic has settled.")
     rules: list[Rule] = Field(default_factory=list, max_length=MAX_RULES, description="What is evaluated.")
     judges: dict[Name, Rubric] = Field(default_factory=dict, description="Judges by name, for rules to use.")
     prices: dict[str, ModelPrice] = Field(
         default_factory=dict, description="USD for a million tokens, by model name. They win over the built-in prices."
     )
-    alerts: Alerts = Field(Alerts.model_validate({}), description="Where alerts go, and their limits.")
+    alerts: Alerts = Field(default=Alerts.model_validate({}), description="Where alerts go, and their limits.")
 
     @field_validator("rules")
     @classmethod

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spanloop_evals._config.model import Config, Rule
-from spanloop_evals._evaluation import Evaluator, LoadError, evaluator, load_evaluator
+from spanloop_evals._evaluation import Evaluator, LoadError, MissingAttributeError, evaluator, load_evaluator
 from spanloop_evals._judge import ModelPrice, Rubric, define, rubric_of, with_prices
 from spanloop_evals._traces import Prices
 
@@ -45,19 +45,24 @@ class Identity:
 
 
 def load(source: Source) -> Evaluator:
-    """Raises LoadError, also for an evaluator that live traffic could never satisfy."""
+    """Raises LoadError, MissingAttributeError, also for an evaluator that live traffic could never satisfy."""
     rule, prices = source.rule, Prices(source.prices)
     found = with_prices(_named(source), prices)
     rubric = rubric_of(found)
     if rule.daily_budget_usd and rubric and not rubric.price and prices.cost(rubric.model, 1, 1) is None:
         raise LoadError(f'daily_budget_usd needs the price of the model: add [prices."{rubric.model}"]')
+    require_live_inputs(found)
+    if lacking := sorted(found.required.intersection(_NEVER_GIVEN[rule.level])):
+        raise LoadError(f'{found.name} requires `{lacking[0]}`, so the rule needs level = "{lacking[0]}"')
+    return evaluator(found, guardrail=rule.guardrail)
+
+
+def require_live_inputs(found: Evaluator) -> None:
+    """Raise LoadError for an evaluator that needs what only a case has."""
     if lacking := sorted(found.required & {"expected", "fixture"}):
         raise LoadError(
             f"{found.name} requires `{lacking[0]}`, which live traffic does not have; use it in an experiment"
         )
-    if lacking := sorted(found.required.intersection(_NEVER_GIVEN[rule.level])):
-        raise LoadError(f'{found.name} requires `{lacking[0]}`, so the rule needs level = "{lacking[0]}"')
-    return evaluator(found, guardrail=rule.guardrail)
 
 
 def _named(source: Source) -> Evaluator:
@@ -66,14 +71,13 @@ def _named(source: Source) -> Evaluator:
         if rule.options:
             raise LoadError("a judge's options go in its own [judges] table")
         return define(rule.evaluator.removeprefix("judges."), source.rubric)
-    bare = rule.evaluator.isidentifier()
+    if not rule.evaluator.isidentifier():
+        return load_evaluator(rule.evaluator, source.directory, **rule.options)
     try:
-        return load_evaluator(f"checks.{rule.evaluator}" if bare else rule.evaluator, source.directory, **rule.options)
-    except LoadError as error:
-        if bare and "has no" in str(error):
-            kinds = f"module:attribute, a built-in such as checks.valid_json, or a [judges.{rule.evaluator}] table"
-            raise LoadError(f"nothing is called {rule.evaluator!r}; give {kinds}") from None
-        raise
+        return load_evaluator(f"checks.{rule.evaluator}", source.directory, **rule.options)
+    except MissingAttributeError:
+        kinds = f"module:attribute, a built-in such as checks.valid_json, or a [judges.{rule.evaluator}] table"
+        raise LoadError(f"nothing is called {rule.evaluator!r}; give {kinds}") from None
 
 
 def identify(rule: Rule, found: Evaluator) -> Identity:

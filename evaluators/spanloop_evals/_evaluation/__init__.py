@@ -2,7 +2,14 @@
 
 from spanloop_evals._evaluation.definition import Evaluator, Score, evaluator
 from spanloop_evals._evaluation.fingerprints import fingerprint
-from spanloop_evals._evaluation.loader import LoadError, as_evaluator, load, load_evaluator
+from spanloop_evals._evaluation.loader import (
+    LoadError,
+    MissingAttributeError,
+    as_evaluator,
+    load,
+    load_evaluator,
+    stands_for,
+)
 from spanloop_evals._evaluation.runner import MAX_REASON_CHARS, EvaluatorError, Outcome, Result, evaluate
 from spanloop_evals._evaluation.source_shape import function_shape
 from spanloop_evals._evaluation.subjects import (
@@ -21,6 +28,7 @@ __all__ = [
     "EvaluatorError",
     "Level",
     "LoadError",
+    "MissingAttributeError",
     "Outcome",
     "Result",
     "Score",
@@ -35,4 +43,5 @@ __all__ = [
     "load",
     "load_evaluator",
     "needs_earlier_turns",
+    "stands_for",
 ]

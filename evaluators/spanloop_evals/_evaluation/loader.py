@@ -18,6 +18,10 @@ class LoadError(ValueError):
     """A name that leads nowhere, or to the wrong kind of thing."""
 
 
+class MissingAttributeError(LoadError):
+    """The module was imported, but has nothing of that name."""
+
+
 def load(spec: str, directory: str | os.PathLike[str] = ".") -> Any:
     """The object named by `module:attribute`, `path/file.py:attribute`, `checks.NAME` or `judges.NAME`.
 
@@ -36,7 +40,7 @@ def load(spec: str, directory: str | os.PathLike[str] = ".") -> Any:
         except AttributeError:
             close = difflib.get_close_matches(name, dir(found), n=1)
             advice = f"; did you mean {close[0]!r}?" if close else ""
-            raise LoadError(f"cannot load {spec}: {module_name} has no {name!r}{advice}") from None
+            raise MissingAttributeError(f"cannot load {spec}: {module_name} has no {name!r}{advice}") from None
     return found
 
 
@@ -61,6 +65,15 @@ def load_evaluator(spec: str, directory: str | os.PathLike[str] = ".", **options
         return as_evaluator(found, **options)
     except (TypeError, ValueError) as error:
         raise LoadError(f"cannot use {spec} as an evaluator: {error}") from error
+
+
+def stands_for(spec: str, given: Evaluator) -> bool:
+    """Tell whether `module:attribute` names this evaluator. Nothing is imported, since its module must be already."""
+    module_name, _, attribute = spec.strip().rpartition(":")
+    found: Any = sys.modules.get(Path(module_name).stem if module_name.endswith(".py") else module_name)
+    for name in attribute.split("."):
+        found = getattr(found, name, None)
+    return bool((found.function if isinstance(found, Evaluator) else found) == given.function)
 
 
 def as_evaluator(given: Any, **options: Any) -> Evaluator:

@@ -7,23 +7,26 @@ from spanloop_evals._experiments.figures import count_passes, first_lapse, repor
 from spanloop_evals._experiments.gate import compare
 from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.replay import Replay
-from spanloop_evals._experiments.reports import report_document
+from spanloop_evals._experiments.reports import Report, report_document
 from spanloop_evals._experiments.rule_preview import recent_targets, try_rule
 from spanloop_evals._experiments.runs import Run, RunCase, Trial, check_size, parse_run, read_run
-from spanloop_evals._experiments.scopes import Scope, scopes_shown_by
+from spanloop_evals._experiments.scopes import ScopedEvaluator, config_for, scoped_evaluators, scopes_of_failures
 from spanloop_evals._experiments.shadow import run_shadow
+from spanloop_evals._experiments.shadow_sample import sample_traces, shadow_filter
 
 __all__ = [
     "Comparison",
     "Replay",
+    "Report",
     "Run",
     "RunCase",
-    "Scope",
+    "ScopedEvaluator",
     "Trial",
     "check",
     "check_size",
     "compare",
     "comparison_document",
+    "config_for",
     "count_passes",
     "first_lapse",
     "junit",
@@ -36,6 +39,9 @@ __all__ = [
     "run_experiment",
     "run_experiment_async",
     "run_shadow",
-    "scopes_shown_by",
+    "sample_traces",
+    "scoped_evaluators",
+    "scopes_of_failures",
+    "shadow_filter",
     "try_rule",
 ]

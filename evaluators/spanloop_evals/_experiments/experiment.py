@@ -11,7 +11,7 @@ import os
 import secrets
 import sys
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -19,7 +19,6 @@ from typing import Any, ParamSpec, TypeVar
 
 from spanloop._privacy import recorded
 from spanloop_evals._cases import Case, dataset_version, distinct_cases, parse_case, read_cases
-from spanloop_evals._evaluation import Evaluator, as_evaluator
 from spanloop_evals._experiments.figures import report
 from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.reports import Report
@@ -33,15 +32,23 @@ from spanloop_evals._experiments.runs import (
     read_run,
     write_run,
 )
-from spanloop_evals._experiments.scopes import Scopes, described, settled_scopes
+from spanloop_evals._experiments.scopes import (
+    ConfigPath,
+    Evaluators,
+    ScopedEvaluator,
+    Scopes,
+    config_for,
+    listed,
+    scoped_evaluators,
+    scopes_of_failures,
+)
 from spanloop_evals._experiments.signatures import Signature
 from spanloop_evals._experiments.task import Task
 from spanloop_evals._experiments.trial_context import watching
-from spanloop_evals._experiments.trials import TANGLED, Trials
+from spanloop_evals._experiments.trials import Trials
 from spanloop_evals._experiments.versions import code_name, code_version, git_commit
 
 Dataset = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]]
-Evaluators = Callable[..., Any] | Iterable[Callable[..., Any]]
 _Job = tuple[Case, int, int]  # with the trial's index, and which rerun it is
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
@@ -54,6 +61,7 @@ async def run_experiment_async(
     evaluators: Evaluators = (),
     *,
     scopes: Scopes | None = None,
+    config: ConfigPath = None,
     trials: int = 1,
     replay: bool | Replay = False,
     fixture: Callable[..., Any] | None = None,
@@ -74,8 +82,10 @@ async def run_experiment_async(
     Args:
         dataset: A file, or cases.
         task: A function, sync or async. It takes a case's input, and the fixture if it has a parameter `fixture`.
+        evaluators: Functions and evaluators, and the names of rules and judges in the config.
         scopes: What an evaluator judges, by its name, as in `{"capped": {"level": "span", "name": "refund"}}`. By
-            default it is what the evaluator failed in production, if any of the cases says so, and else the trace.
+            default it is what the config's rules have it judge, else what it failed in production, else the trace.
+        config: The spanloop.toml whose rules, judges and prices are used. By default, the working directory's.
         trials: How often each case runs.
         replay: Answer decorated tools from each case's recording. No tool that writes runs.
         fixture: Makes a trial's environment: it returns or yields it, or is a context manager. It may take `case`.
@@ -89,9 +99,10 @@ async def run_experiment_async(
         progress: Show a bar, if standard error is a terminal.
     """
     _check_options(task, trials, concurrency, timeout_seconds, min_pass_rate, max_reruns)
-    cases, judges, declared = _cases(dataset), as_evaluators(evaluators), dict(versions or {})
+    cases, given, declared = _cases(dataset), listed(evaluators), dict(versions or {})
     check_size(len(cases), trials)
-    settled = settled_scopes(scopes or {}, judges, cases)
+    file = config_for(config, given)
+    scoped = scoped_evaluators(given, file, scopes, scopes_of_failures(cases))
     run = Run(
         run_id=secrets.token_hex(8),
         name=name,
@@ -102,12 +113,7 @@ async def run_experiment_async(
         trials_per_case=trials,
         min_pass_rate=min_pass_rate,
         versions=_found_versions(cases, task, fixture) | declared,
-        evaluators=[
-            RunEvaluator(
-                name=one.name, version=one.version, guardrail=one.guardrail, scope=described(settled[one.name])
-            )
-            for one in judges
-        ],
+        evaluators=[_run_evaluator(one) for one in scoped],
         cases=[_run_case(case) for case in cases],
     )
     if resume:
@@ -115,8 +121,8 @@ async def run_experiment_async(
     shared = Trials(
         run_id=run.run_id,
         task=Task(task, Signature(task)),
-        evaluators=judges,
-        scopes=settled,
+        evaluators=scoped,
+        prices=file.prices,
         replay=Replay() if replay is True else replay or None,
         fixture=fixture,
         fixture_version=declared.get("fixture"),
@@ -137,20 +143,20 @@ async def _work_through(
     record: Callable[[Trial], None],
     advance: Callable[[], None],
 ) -> None:
-    tangled: list[_Job] = []
+    to_run_alone: list[_Job] = []
 
     async def work() -> None:
-        while jobs and not tangled:
+        while jobs and not to_run_alone:
             case, index, first = jobs.popleft()
             for rerun in range(first, first + max_reruns + 1):
                 if rerun > first:
                     await asyncio.sleep(_FIRST_PAUSE_SECONDS * 2 ** min(rerun - first - 1, 7))
                 # A task of its own, so that the context variables of one trial never reach the next.
                 record(trial := await asyncio.ensure_future(trials.run(case, index, rerun)))
-                if trial.ending != "infrastructure" or trial.reason == TANGLED:
+                if trial.ending != "infrastructure" or trial.has_unattributed_call:
                     break
-            if trial.reason == TANGLED and concurrency > 1:
-                tangled.append((case, index, rerun + 1))
+            if trial.has_unattributed_call and concurrency > 1:
+                to_run_alone.append((case, index, rerun + 1))
             else:
                 advance()
 
@@ -161,8 +167,8 @@ async def _work_through(
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
-    if tangled:  # one at a time, every call has an owner
-        await _work_through(deque([*tangled, *jobs]), trials, 1, max_reruns, record, advance)
+    if to_run_alone:  # one at a time, every call has an owner
+        await _work_through(deque([*to_run_alone, *jobs]), trials, 1, max_reruns, record, advance)
 
 
 def _check_options(
@@ -170,15 +176,16 @@ def _check_options(
 ) -> None:
     if not callable(task):
         raise ValueError(f"the task must be a function, not {task!r:.80}")
-    rules = {
-        f"trials must be at least 1, not {trials}": trials >= 1,
-        f"concurrency must be at least 1, not {concurrency}": concurrency >= 1,
-        f"the timeout must be above 0, not {timeout_seconds}": timeout_seconds is None or timeout_seconds > 0,
-        f"the least pass rate is a share from 0 to 1, not {least}": least is None or 0 <= least <= 1,
-        f"reruns cannot be {max_reruns}": max_reruns >= 0,
-    }
-    if broken := [rule for rule, holds in rules.items() if not holds]:
-        raise ValueError(broken[0])
+    if trials < 1:
+        raise ValueError(f"trials must be at least 1, not {trials}")
+    if concurrency < 1:
+        raise ValueError(f"concurrency must be at least 1, not {concurrency}")
+    if timeout_seconds is not None and not timeout_seconds > 0:
+        raise ValueError(f"the timeout must be above 0, not {timeout_seconds}")
+    if least is not None and not 0 <= least <= 1:
+        raise ValueError(f"the least pass rate is a share from 0 to 1, not {least}")
+    if max_reruns < 0:
+        raise ValueError(f"reruns cannot be {max_reruns}")
 
 
 def _exception_classes(given: Any) -> tuple[type[BaseException], ...]:
@@ -200,11 +207,9 @@ def _cases(dataset: Dataset) -> list[Case]:
     return distinct_cases(placed)
 
 
-def as_evaluators(given: Evaluators) -> list[Evaluator]:
-    found = [as_evaluator(one) for one in ([given] if callable(given) else given)]
-    if twice := [name for name, count in Counter(one.name for one in found).items() if count > 1]:
-        raise ValueError(f"two evaluators are called {twice[0]!r}; give one another name, as in evaluator(f, name=...)")
-    return found
+def _run_evaluator(scoped: ScopedEvaluator) -> RunEvaluator:
+    one, scope = scoped.evaluator, None if scoped.judges_whole_trace else scoped.description
+    return RunEvaluator(name=one.name, version=one.version, guardrail=one.guardrail, scope=scope)
 
 
 def _run_case(case: Case) -> RunCase:

@@ -80,25 +80,36 @@ def _rate(values: Iterable[float]) -> Rate:
 
 
 def _problems(run: Run, trials: list[Trial], outcomes: dict[str, int], errors: int, guardrails: int) -> list[str]:
-    total = sum(outcomes.values())
-    faults = sum(trial.ending == "infrastructure" for trial in trials)
-    found = {
-        "nothing was scored" if total else "there are no cases": not outcomes["pass"] + outcomes["fail"],
-        f"{counted(guardrails, 'trial')} failed a guardrail": guardrails,
-        f"{counted(errors, 'evaluator error')}": errors,
-        f"{counted(faults, 'trial')} met an infrastructure fault": faults,
-        f"{counted(outcomes['missing'], 'trial')} did not run": outcomes["missing"],
-    }
-    if run.min_pass_rate is None:
-        found[f"{counted(outcomes['fail'], 'trial')} failed"] = outcomes["fail"]
-        found[f"{counted(outcomes['unreplayable'], 'trial')} could not be replayed"] = outcomes["unreplayable"]
-    elif total:
-        found[f"the pass rate is under {run.min_pass_rate:.1%}"] = outcomes["pass"] / total < run.min_pass_rate
-    return [problem for problem, holds in found.items() if holds]
+    """Return the reasons why the run does not pass."""
+    total, problems = sum(outcomes.values()), []
+    if not outcomes["pass"] + outcomes["fail"]:
+        problems.append("nothing was scored" if total else "there are no cases")
+    elif run.min_pass_rate is None and outcomes["skipped"] > total / 2:
+        problems.append(f"{outcomes['skipped']:,} of {counted(total, 'trial')} were skipped, so most were not scored")
+    if guardrails:
+        problems.append(f"{counted(guardrails, 'trial')} failed a guardrail")
+    if errors:
+        problems.append(counted(errors, "evaluator error"))
+    if faults := sum(trial.ending == "infrastructure" for trial in trials):
+        problems.append(f"{counted(faults, 'trial')} met an infrastructure fault")
+    if outcomes["missing"]:
+        problems.append(f"{counted(outcomes['missing'], 'trial')} did not run")
+    if run.min_pass_rate is not None:
+        if total and outcomes["pass"] / total < run.min_pass_rate:
+            problems.append(f"the pass rate is under {run.min_pass_rate:.1%}")
+        return problems
+    if outcomes["fail"]:
+        problems.append(f"{counted(outcomes['fail'], 'trial')} failed")
+    if outcomes["unreplayable"]:
+        problems.append(f"{counted(outcomes['unreplayable'], 'trial')} could not be replayed")
+    return problems
 
 
 def _notes(run: Run, trials: list[Trial]) -> list[str]:
     notes = [f"{one.name} judged each {one.scope}." for one in run.evaluators if one.scope]
+    if skipped := [trial.case_id for trial in trials if trial.outcome == "skipped"]:
+        ids = some_of(list(dict.fromkeys(skipped)))
+        notes.append(f"Every evaluator skipped {counted(len(skipped), 'trial')}, and a skip is not a pass: {ids}.")
     if inexact := [case.id for case in run.cases if not case.replayable]:
         notes.append(f"{counted(len(inexact), 'case')} ran on a cut or redacted recording: {some_of(inexact)}.")
     if calls := Counter(call["name"] for trial in trials for call in trial.unanswered):

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from spanloop_evals._experiments.comparisons import CaseChange, Comparison, Difference, Mismatches, Status, Verdict
 from spanloop_evals._experiments.figures import Slots, count_passes, failed_guardrails, first_lapse
-from spanloop_evals._experiments.runs import Run, Trial
+from spanloop_evals._experiments.reports import Report
+from spanloop_evals._experiments.runs import Run, Trial, read_run
 from spanloop_evals._render import counted, some_of
 from spanloop_evals._statistics import chance_of_gain, corrected_level, mean_interval
 
 # One side of a 95% interval. The overall test gets this much and the groups share as much again, so 5% in all.
 _LEVEL = 0.025
 _MOST_CASES = 1_000_000
+_CHOSEN_FOR_FAILING = (
+    "These traces were chosen for failing, and some would pass by chance if production ran again. "
+    "Add them to a dataset, run both agents on it, and compare the runs."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +33,27 @@ class _Pair:
     best: int
 
 
-def compare(base: Run, new: Run, *, margin: float = 0.05) -> Comparison:
-    """`margin` is the drop in pass rate, from 0 to 1, that "no_regression" must rule out."""
+def compare(
+    base: Report | Run | str | os.PathLike[str], new: Report | Run | str | os.PathLike[str], *, margin: float = 0.05
+) -> Comparison:
+    """Say whether the new run is better or worse than the base, case by case.
+
+    Args:
+        base: The report of an experiment, or the path of its run file.
+        new: The same, of the run to judge.
+        margin: The drop in pass rate, from 0 to 1, that the verdict "no_regression" must rule out.
+    """
+    return compare_runs(_run_of(base), _run_of(new), margin)
+
+
+def _run_of(given: Report | Run | str | os.PathLike[str]) -> Run:
+    if isinstance(given, Report):
+        return given.run
+    return given if isinstance(given, Run) else read_run(given)
+
+
+def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bool = False) -> Comparison:
+    """Give the first verdict that holds. A base that was chosen for failing can show a drop, but never its absence."""
     if not 0 < margin < 1:
         raise ValueError(f"the margin is a share between 0 and 1, such as 0.05 for 5 points, not {margin}")
     # The test needs a change to be as likely as its opposite, which holds only for equal numbers of trials.
@@ -53,6 +78,8 @@ def compare(base: Run, new: Run, *, margin: float = 0.05) -> Comparison:
         verdict, reason = "regressed", f"A significant drop: {some_of([part.name for part in drops])}."
     elif doubt := _doubt(pairs, trials, size, margin):
         verdict, reason = "inconclusive", doubt
+    elif base_chosen_for_failing:
+        verdict, reason = "inconclusive", _CHOSEN_FOR_FAILING
     else:
         verdict = _verdict([pair.worst for pair in pairs], size, margin)
         needed = _cases_needed(pairs, size, margin) if verdict == "inconclusive" else None
@@ -69,7 +96,7 @@ def compare(base: Run, new: Run, *, margin: float = 0.05) -> Comparison:
         cases_needed=needed,
         guardrail_failures={name: list(ids) for name, ids in guardrails.items()},
         mismatches=mismatches,
-        changed_versions=_changed(base.all_versions(), new.all_versions()),
+        changed_versions=_changed_versions(base, new),
         notes=_notes(base, new, mismatches),
         cases=[pair.change for pair in pairs],
     )
@@ -105,6 +132,12 @@ def _pair(id: str, groups: list[str], before: Slots, after: Slots) -> _Pair:
     reason = lapse.reason if lapse else "a trial did not run" if worst != best else None
     change = CaseChange(id=id, status=status, base_passed=old, new_passed=new, trials=len(after), reason=reason)
     return _Pair(change, groups, worst, best)
+
+
+def _changed_versions(base: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
+    """Return the versions that differ. Trials show only the tools that they called, so only those in both can."""
+    shared = base.called_tools() & new.called_tools()
+    return _changed(base.all_versions(shared), new.all_versions(shared))
 
 
 def _changed(base: dict[str, str], new: dict[str, str]) -> dict[str, tuple[str | None, str | None]]:

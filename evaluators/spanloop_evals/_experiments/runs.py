@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Set
 from pathlib import Path
 from typing import Any, Literal
 
@@ -68,6 +69,8 @@ class Trial(BaseModel):
     prompts: list[str] = Field(default_factory=list)  # a hash of each system prompt
     tool_versions: list[str] = Field(default_factory=list)  # name@hash of its source
     tools: list[str] = Field(default_factory=list)  # the names of those called, in order
+    # A tool call could not be told from another trial's, so this one has to run again, alone. It is not stored.
+    has_unattributed_call: bool = Field(default=False, exclude=True)
 
 
 class Run(BaseModel):
@@ -88,13 +91,17 @@ class Run(BaseModel):
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def all_versions(self) -> dict[str, str]:
-        """`versions`, and the models, prompts and tools seen in the trials where those were not declared."""
+    def called_tools(self) -> set[str]:
+        return {_tool_name(tool) for trial in self.trials for tool in trial.tool_versions}
+
+    def all_versions(self, of_tools: Set[str] | None = None) -> dict[str, str]:
+        """Return `versions`, with the models, prompts and tools seen in the trials where those were not declared."""
+        tools = {tool for trial in self.trials for tool in trial.tool_versions}
         prompts = {prompt for trial in self.trials for prompt in trial.prompts}
         seen = {
             "model": ", ".join(sorted({model for trial in self.trials for model in trial.models})),
             "prompt": fingerprint(prompts) if prompts else "",
-            "tools": ", ".join(sorted({tool for trial in self.trials for tool in trial.tool_versions})),
+            "tools": ", ".join(sorted(tool for tool in tools if of_tools is None or _tool_name(tool) in of_tools)),
         }
         return self.versions | {name: text for name, text in seen.items() if text and name not in self.versions}
 
@@ -104,6 +111,10 @@ class Run(BaseModel):
         for trial in sorted(self.trials, key=lambda trial: trial.rerun):
             slots[trial.case_id][trial.index] = trial
         return slots
+
+
+def _tool_name(tool_version: str) -> str:
+    return tool_version.rpartition("@")[0] or tool_version
 
 
 def parse_run(data: Any) -> Run:

@@ -1,20 +1,22 @@
-"""Which parts of a trial an evaluator judges: what a rule's `level` and `where` say of live traffic."""
+"""Which evaluators a run has, and which parts of a trial each judges: its spans, its trace or its session."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, get_args
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from spanloop_evals._cases import Case
+from spanloop._guard import logger
+from spanloop_evals._cases import Case, Failure
+from spanloop_evals._config import DEFAULT_CONFIG, Config, ConfigError, ConfigFile, Rule, Where
 from spanloop_evals._data import first_problem
-from spanloop_evals._evaluation import Evaluator, Subject
-from spanloop_evals._traces import Kind, Span
-
-RUN_ID = "spanloop.run.id"  # an attribute of the runner's own spans, which production does not have
+from spanloop_evals._evaluation import Evaluator, Level, as_evaluator, evaluator, stands_for
+from spanloop_evals._judge import with_prices
+from spanloop_evals._traces import RUN_ID, Kind, Span, Trace
 
 
 class Scope(BaseModel):
@@ -22,7 +24,7 @@ class Scope(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    level: Literal["span", "trace", "session"] = "trace"
+    level: Level = "trace"
     kind: Kind | None = None
     name: str | None = None
     tag: str | None = None
@@ -35,71 +37,120 @@ class Scope(BaseModel):
             raise ValueError("a case keeps only its last turn's tags, so a tag cannot pick sessions")
         return self
 
-    def picks(self, span: Span) -> bool:
-        named = self.name in (None, span.name, span.tool_name, span.agent_name)
-        return self.level == "span" and named and self.kind in (None, span.kind) and RUN_ID not in span.attributes
+    @classmethod
+    def of_rule(cls, rule: Rule) -> Scope:
+        """Leave out what a trial lacks: production's service and version, and the spans around the agent there."""
+        name = rule.where.name if rule.level == "span" else None
+        tag = None if rule.level == "session" else rule.where.tag
+        return cls(level=rule.level, kind=rule.where.kind, name=name, tag=tag)
+
+    @classmethod
+    def of_failure(cls, failure: Failure) -> Scope:
+        if not failure.span_kind:
+            return cls(level="session" if failure.level == "session" else "trace")
+        kind = failure.span_kind if failure.span_kind in get_args(Kind) else None
+        return cls.model_validate({"level": "span", "kind": kind, "name": failure.span_name})
+
+    def picks(self, span: Span, trace: Trace) -> bool:
+        where = Where.model_construct(kind=self.kind, name=self.name)
+        return self.level == "span" and RUN_ID not in span.attributes and where.matches_span(span, trace)
 
     def __str__(self) -> str:
         words = [self.kind, self.level, self.name and f"named {self.name}", self.tag and f"with the tag {self.tag}"]
         return " ".join(filter(None, words))
 
 
+@dataclass(frozen=True, slots=True)
+class ScopedEvaluator:
+    """An evaluator with what it judges, which is the same for every case of a run."""
+
+    evaluator: Evaluator
+    scopes: Sequence[Scope]
+
+    @property
+    def description(self) -> str:
+        return " or ".join(map(str, self.scopes))
+
+    @property
+    def judges_whole_trace(self) -> bool:
+        return list(self.scopes) == [Scope()]
+
+
 Scopes = Mapping[str, Scope | Mapping[str, Any] | Sequence[Scope | Mapping[str, Any]]]  # by the evaluator's name
-_TRACE = Scope()
+_Given = Callable[..., Any] | str | ScopedEvaluator
+Evaluators = _Given | Iterable[_Given]
+ConfigPath = str | os.PathLike[str] | ConfigFile | None
 
 
-def scopes_shown_by(cases: Iterable[Case], names: Collection[str] | None = None) -> dict[str, list[Scope]]:
-    """What each evaluator judged in production, as far as the cases' failures tell."""
-    seen: defaultdict[str, set[tuple[Any, ...]]] = defaultdict(set)
+def listed(given: Evaluators) -> list[_Given]:
+    return [given] if callable(given) or isinstance(given, str | ScopedEvaluator) else list(given)
+
+
+def config_for(path: ConfigPath, evaluators: Sequence[_Given]) -> ConfigFile:
+    """Open a run's config. A mistake in a file that the run neither names nor takes a rule from is only logged."""
+    if isinstance(path, ConfigFile):
+        return path
+    try:
+        return ConfigFile.open(path)
+    except ConfigError as error:
+        if path is not None or any(isinstance(one, str) for one in evaluators):
+            raise
+        logger.warning("spanloop: the rules' levels and the prices are not used, since %s", error)
+        return ConfigFile(DEFAULT_CONFIG, Config())
+
+
+def scopes_of_failures(cases: Iterable[Case]) -> dict[str, set[Scope]]:
+    """Return what each evaluator judged in production, as far as the cases' failures tell."""
+    found: dict[str, set[Scope]] = {}
     for failure in (failure for case in cases if case.source for failure in case.source.failures):
-        if failure.span_kind:
-            kind = failure.span_kind if failure.span_kind in get_args(Kind) else None
-            seen[failure.evaluator].add(("span", kind, failure.span_name))
-        else:
-            seen[failure.evaluator].add(("session" if failure.level == "session" else "trace", None, None))
-    return {
-        evaluator: [Scope(level=level, kind=kind, name=name) for level, kind, name in found]
-        for evaluator, found in seen.items()
-        if names is None or evaluator in names
-    }
+        found.setdefault(failure.evaluator, set()).add(Scope.of_failure(failure))
+    return found
 
 
-def settled_scopes(given: Scopes, evaluators: Sequence[Evaluator], cases: Iterable[Case]) -> dict[str, list[Scope]]:
-    """Each evaluator's scopes, the same for every case: as given, else as the failures show, else the trace."""
-    names = [evaluator.name for evaluator in evaluators]
-    if unknown := [name for name in given if name not in names]:
-        raise ValueError(f"scopes names {unknown[0]!r}, and the evaluators are {', '.join(names) or 'none'}")
-    found = scopes_shown_by(cases, names)
-    for name, stated in given.items():
+def scoped_evaluators(
+    given: Sequence[_Given], file: ConfigFile, stated: Scopes | None, in_production: Mapping[str, set[Scope]]
+) -> list[ScopedEvaluator]:
+    """Load each evaluator, and settle its scopes.
+
+    They are the first that exist of: those `stated`, those of the config's rules, those `in_production`, and the trace.
+    """
+    found = [_scoped(one, file, in_production) for one in given]
+    # Results are kept by the evaluator's name, so rules that share one go by their own.
+    uses = Counter(one.evaluator.name for one in found)
+    for place, name in enumerate(given):
+        if isinstance(name, str) and uses[found[place].evaluator.name] > 1:
+            found[place] = replace(found[place], evaluator=evaluator(found[place].evaluator, name=name))
+    by_name = {one.evaluator.name: one for one in found}
+    if twice := [name for name, count in Counter(one.evaluator.name for one in found).items() if count > 1]:
+        raise ValueError(f"two evaluators are called {twice[0]!r}; give one another name, as in evaluator(f, name=...)")
+    for name, scopes in (stated or {}).items():
+        if name not in by_name:
+            raise ValueError(f"scopes names {name!r}, and the evaluators are {', '.join(by_name) or 'none'}")
         try:
-            found[name] = list(map(Scope.model_validate, stated if isinstance(stated, list | tuple) else [stated]))
+            checked = map(Scope.model_validate, scopes if isinstance(scopes, list | tuple) else [scopes])
+            by_name[name] = replace(by_name[name], scopes=_ordered(checked))
         except ValidationError as error:
             raise ValueError(f"the scope of {name}: {first_problem(error)}") from None
-    return {name: sorted(set(found.get(name) or [_TRACE]), key=str) for name in names}
+    return list(by_name.values())
 
 
-def described(scopes: Sequence[Scope]) -> str | None:
-    """None for the default, the whole trace."""
-    return None if list(scopes) == [_TRACE] else " or ".join(map(str, scopes))
+def _scoped(given: _Given, file: ConfigFile, in_production: Mapping[str, set[Scope]]) -> ScopedEvaluator:
+    if isinstance(given, ScopedEvaluator):
+        return given
+    if isinstance(given, str) and given in file.rules:
+        return ScopedEvaluator(file.evaluator(given), [Scope.of_rule(file.rules[given])])
+    if isinstance(given, str):
+        found = file.evaluator(given)
+        rules = [rule for rule in file.config.rules if rule.evaluator.removeprefix("judges.") == found.name]
+    else:
+        # A built-in serves any level, so a rule's use of one says nothing of what is wanted here.
+        own = as_evaluator(given)
+        rules = [rule for rule in file.config.rules if stands_for(rule.evaluator, own)]
+        found = with_prices(own, file.prices) if file.config.prices else own
+    # It was asked for by its own name, so it is for every case, whatever the rules' tags.
+    of_rules = [Scope.of_rule(rule).model_copy(update={"tag": None}) for rule in rules]
+    return ScopedEvaluator(found, _ordered(of_rules or in_production.get(found.name, ())))
 
 
-def subjects_in(scopes: Sequence[Scope], evaluator: Evaluator, case: Case, whole: Subject) -> list[Subject]:
-    """The subjects that rules of these scopes would give the evaluator, had the trial been live traffic."""
-    # Only a case from production has production's tags, and one that the evaluator failed there was in its scope.
-    if case.source and case.source.trace_id and all(one.evaluator != evaluator.name for one in case.source.failures):
-        scopes = [scope for scope in scopes if scope.tag is None or scope.tag in case.tags]
-    levels, spans = {scope.level for scope in scopes}, whole.trace.spans if whole.trace else []
-    subjects = [
-        dataclasses.replace(whole, span=span, input=span.input, output=span.output)
-        for span in spans
-        if any(scope.picks(span) for scope in scopes)
-    ]
-    if "session" in levels and "trace" not in evaluator.required:
-        subjects.append(dataclasses.replace(whole, trace=None, input=[case.input, *case.turns][-1]))
-    elif "session" in levels:
-        levels.add("trace")
-    if "trace" in levels and "span" in evaluator.required and whole.trace:
-        subjects += [dataclasses.replace(whole, span=s) for s in spans if s.span_id == whole.trace.root_span_id]
-    elif "trace" in levels:
-        subjects.append(whole)
-    return subjects
+def _ordered(scopes: Iterable[Scope]) -> list[Scope]:
+    return sorted(set(scopes), key=str) or [Scope()]

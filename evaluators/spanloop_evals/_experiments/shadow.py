@@ -9,20 +9,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanloop_evals._cases import Case, case_from_trace
-from spanloop_evals._evaluation import Evaluator
+from spanloop_evals._config import ConfigFile, require_live_inputs
 from spanloop_evals._experiments.comparisons import Comparison
 from spanloop_evals._experiments.experiment import blocking, run_experiment_async
-from spanloop_evals._experiments.figures import known_sum
-from spanloop_evals._experiments.gate import compare
+from spanloop_evals._experiments.gate import compare_runs
 from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.runs import Run, Trial
-from spanloop_evals._experiments.scopes import Scopes, settled_scopes
-from spanloop_evals._experiments.signatures import Signature
-from spanloop_evals._experiments.task import Task
-from spanloop_evals._experiments.trial_context import watching
-from spanloop_evals._experiments.trials import Trials
+from spanloop_evals._experiments.scopes import ScopedEvaluator
+from spanloop_evals._experiments.scoring import AgentWork, conclude, conclude_crashed, record_usage, score
+from spanloop_evals._experiments.shadow_sample import ShadowSample
+from spanloop_evals._experiments.trial_context import backstage, watching
 from spanloop_evals._render import counted
-from spanloop_evals._traces import Trace
+from spanloop_evals._traces import Trace, agent_view
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,52 +31,41 @@ class Shadow:
 
 
 async def run_shadow_async(
-    conversations: Sequence[Sequence[Trace]],
+    sample: ShadowSample,
     task: Callable[..., Any],
-    evaluators: Sequence[Evaluator],
+    evaluators: Sequence[ScopedEvaluator],
     *,
-    scopes: Scopes | None = None,
-    replay: Replay | None = None,
-    margin: float = 0.05,
-    concurrency: int = 8,
-    timeout_seconds: float = 600,
+    config: ConfigFile,
+    replay: Replay,
+    margin: float,
+    concurrency: int,
+    timeout_seconds: float,
 ) -> Shadow:
-    """Each conversation ends with the trace to compare on; those before it are its earlier turns."""
+    """Replay the candidate on the sample, score production's own answers too, and compare the two."""
     if not evaluators:
         raise ValueError("a shadow run needs at least one evaluator")
-    if needy := [one.name for one in evaluators if {"expected", "fixture"}.intersection(one.required)]:
-        raise ValueError(f"{needy[0]} needs an expected result or a fixture, and live traffic has neither")
-    pairs, left_out = _replayable(conversations)
-    replay = replay or Replay()
+    for one in evaluators:
+        require_live_inputs(one.evaluator)
+    pairs, left_out = _replayable(sample.conversations)
     report = await run_experiment_async(
         [case for case, _ in pairs],
         task,
         evaluators,
-        scopes=scopes,
+        config=config,
         replay=replay,
         concurrency=concurrency,
         timeout_seconds=timeout_seconds,
         name="shadow: candidate",
     )
-    trials = Trials(
-        run_id="",
-        task=Task(task, Signature(task)),
-        evaluators=evaluators,
-        scopes=settled_scopes(scopes or {}, evaluators, ()),
-        replay=replay,
-        fixture=None,
-        fixture_version=None,
-        timeout_seconds=timeout_seconds,
-        infrastructure_errors=(),
-    )
     slots = asyncio.Semaphore(concurrency)
 
-    async def judged(case: Case, turns: Sequence[Trace]) -> Trial:
+    async def scored(case: Case, turns: Sequence[Trace]) -> Trial:
         async with slots:
-            return await trials.judge_recorded(_measured(case, turns), case, list(turns))
+            with backstage(replay):
+                return await _production_trial(case, turns, evaluators, timeout_seconds)
 
     with watching(replay=True):  # an evaluator may call the agent's tools too
-        recorded = await asyncio.gather(*(judged(*pair) for pair in pairs))
+        recorded = await asyncio.gather(*(scored(*pair) for pair in pairs))
     candidate = report.run
     production = candidate.model_copy(
         update={
@@ -90,14 +77,14 @@ async def run_shadow_async(
             "trials": recorded,
         }
     )
-    comparison = compare(production, candidate, margin=margin)
-    comparison.changed_versions = {}
-    comparison.notes = [*comparison.notes, *report.notes, *left_out]
+    comparison = compare_runs(production, candidate, margin, sample.chosen_for_failing)
+    comparison.changed_versions = {}  # production's are not known
+    comparison.notes += [*report.notes, *left_out, *sample.notes]
     return Shadow(production, candidate, comparison)
 
 
 def _replayable(conversations: Sequence[Sequence[Trace]]) -> tuple[list[tuple[Case, Sequence[Trace]]], list[str]]:
-    """Each conversation with its case, and notes on those that were left out."""
+    """Return each conversation with its case, and notes on those that were left out."""
     made = [(case_from_trace(turns[-1], earlier=turns[:-1]), turns) for turns in conversations]
     # The candidate would get less than production did, so such a pair says nothing of it.
     flaws = Counter(case.source.unreplayable_reason for case, _ in made if case.source and not case.replayable)
@@ -108,19 +95,20 @@ def _replayable(conversations: Sequence[Sequence[Trace]]) -> tuple[list[tuple[Ca
     return pairs, left_out
 
 
-def _measured(case: Case, turns: Sequence[Trace]) -> Trial:
-    return Trial(
-        case_id=case.id,
-        outcome="error",
-        output=turns[-1].output,
-        trace_ids=[turn.trace_id for turn in turns],
-        duration_ms=sum(turn.duration_ms for turn in turns),
-        llm_calls=sum(turn.llm_calls for turn in turns),
-        input_tokens=known_sum(turn.input_tokens for turn in turns),
-        output_tokens=known_sum(turn.output_tokens for turn in turns),
-        cost_usd=known_sum(turn.cost_usd for turn in turns),
-        tools=[call.name for turn in turns for call in turn.tool_calls],
-    )
+async def _production_trial(
+    case: Case, turns: Sequence[Trace], evaluators: Sequence[ScopedEvaluator], timeout_seconds: float
+) -> Trial:
+    """Score what production did as a trial would be scored. There too, a crash in any turn fails the case."""
+    views = [agent_view(turn) for turn in turns]
+    duration_ms = sum(turn.duration_ms for turn in turns)
+    trial = Trial(case_id=case.id, outcome="error", output=views[-1].output, duration_ms=duration_ms)
+    record_usage(trial, turns)
+    trial.results = await score(evaluators, case, AgentWork(turns=turns, trace=turns[-1]), timeout_seconds)
+    if crash := next((view.error for view in views if view.error), None):
+        conclude_crashed(trial, crash)
+    else:
+        conclude(trial)
+    return trial
 
 
 run_shadow = blocking(run_shadow_async)

@@ -18,7 +18,7 @@ from spanloop_evals._cases import Case
 from spanloop_evals._evaluation import call
 from spanloop_evals._experiments.signatures import Signature
 from spanloop_evals._experiments.trial_context import Stage, in_task, raw_span
-from spanloop_evals._traces import RawSpan, Trace, read_facts, read_trace
+from spanloop_evals._traces import Prices, RawSpan, Trace, read_facts, read_trace
 
 _GRACE_SECONDS = 1.0  # for a cancelled task's `finally` blocks and spans
 
@@ -32,7 +32,7 @@ class Play:
     timed_out: bool = False
     seconds: float = 0.0
 
-    def traces(self) -> tuple[list[Trace], Trace]:
+    def traces(self, prices: Prices) -> tuple[list[Trace], Trace]:
         """A trace for each turn, and one that holds them all."""
         turns: dict[str, list[RawSpan]] = {span.trace_id: [] for span in self.turns}
         for span in list(self.stage.spans):
@@ -42,10 +42,10 @@ class Play:
                 raw.trace_id = turn.trace_id
             turns[raw.trace_id].append(raw)
         groups = [_as_in_production(turns[turn.trace_id], turn.span_id) for turn in self.turns]
-        traces = [read_trace(group) for group in groups]
+        traces = [read_trace(group, prices=prices) for group in groups]
         if len(traces) == 1:
             return traces, traces[0]
-        whole = read_trace(raw for group in groups for raw in group)
+        whole = read_trace((raw for group in groups for raw in group), prices=prices)
         duration_ms = sum(trace.duration_ms for trace in traces)
         return traces, dataclasses.replace(
             whole, output=traces[-1].output, error=traces[-1].error, duration_ms=duration_ms

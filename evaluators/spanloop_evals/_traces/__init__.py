@@ -1,6 +1,13 @@
 """The model of a trace, and how it is read from the spans of any producer."""
 
-from spanloop_evals._traces.conversations import earlier_turns, session_turns
+from spanloop_evals._traces.conversations import (
+    CASE_ID,
+    RUN_ID,
+    TRIAL_INDEX,
+    earlier_turns,
+    is_side_work,
+    session_turns,
+)
 from spanloop_evals._traces.dialects.conversation import history
 from spanloop_evals._traces.dialects.tool_calls import declared_schemas, has_untraced_tools
 from spanloop_evals._traces.entry import agent_view, entry_span, top_span
@@ -12,6 +19,9 @@ from spanloop_evals._traces.sampling import in_sample
 from spanloop_evals._traces.tree import outermost, parents_of
 
 __all__ = [
+    "CASE_ID",
+    "RUN_ID",
+    "TRIAL_INDEX",
     "Document",
     "Kind",
     "Prices",
@@ -28,6 +38,7 @@ __all__ = [
     "has_untraced_tools",
     "history",
     "in_sample",
+    "is_side_work",
     "outermost",
     "parents_of",
     "read_facts",

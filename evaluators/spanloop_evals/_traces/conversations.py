@@ -53,6 +53,13 @@ def session_turns(source: TraceSource, session_ids: Collection[str]) -> dict[str
     return {session: _main_conversation(traces) for session, traces in found.items() if traces}
 
 
+def is_side_work(source: TraceSource, trace: Trace) -> bool:
+    """Tell whether a production trace is in a session without being a turn of its conversation."""
+    session_id = trace.session_id or ""
+    turns = session_turns(source, [session_id]).get(session_id, []) if session_id else []
+    return bool(turns) and _called(trace) not in map(_called, turns)
+
+
 def _main_conversation(traces: list[Trace]) -> list[Trace]:
     """Keep the calls of the session's busiest agent, and of any agent that could take over from it.
 

@@ -61,13 +61,15 @@ def read_facts(raw: RawSpan, prices: Prices | None = None) -> SpanFacts:
     return facts
 
 
-def read_trace(spans: Iterable[RawSpan], costs: Mapping[str, float | None] | None = None) -> Trace:
-    """Spans of one trace, in any order and with any repeats. `costs`, by span id, win over the default prices."""
+def read_trace(
+    spans: Iterable[RawSpan], costs: Mapping[str, float | None] | None = None, prices: Prices | None = None
+) -> Trace:
+    """Build a trace from its spans, in any order and with any repeats. `costs`, by span id, win over `prices`."""
     raws = _distinct(spans)
     if not raws:
         raise ValueError("a trace has at least one span")
     facts = {
-        span_id: read_facts(raw, _NO_PRICES if costs and span_id in costs else None) for span_id, raw in raws.items()
+        span_id: read_facts(raw, _NO_PRICES if costs and span_id in costs else prices) for span_id, raw in raws.items()
     }
     for span_id in facts.keys() & (costs or {}).keys():
         facts[span_id].cost_usd = (costs or {})[span_id]
