@@ -194,6 +194,12 @@ def test_an_import_shows_a_mistyped_rule_in_any_locale(api, tmp_path):
     rows = "".join(f"{number:032x},yes,{rule}\n" for number, rule in enumerate(["tact", "tact", "táct"], 1))
     (tmp_path / "labels.csv").write_text("trace_id,passed,rule\n" + rows, encoding="utf-8")
     imported = cli(
-        "labels", "import", tmp_path / "labels.csv", "--endpoint", api.url, env={"PYTHONIOENCODING": "ascii"}
+        "labels",
+        "import",
+        tmp_path / "labels.csv",
+        "--endpoint",
+        api.url,
+        env={"PYTHONIOENCODING": "ascii"},
+        fresh=True,
     )
     assert r"By rule: 'tact' (2), 't\xe1ct' (1)." in imported.stdout

@@ -77,8 +77,8 @@ def test_a_judgement_records_its_prompt_model_tokens_and_cost(model):
 def test_an_unknown_cost_is_null_until_a_price_is_given(model):
     assert run(polite()).details["cost_usd"] is None
     assert run(polite(price={"input": 1e6, "output": 0})).details["cost_usd"] == 100
-    configured = Rubric(criteria="x", model="scripted").evaluator(
-        "x", Prices({"scripted": ModelPrice(input=0, output=1e6)})
+    configured = define(
+        "x", Rubric(criteria="x", model="scripted"), prices=Prices({"scripted": ModelPrice(input=0, output=1e6)})
     )
     assert run(configured).details["cost_usd"] == 20
     model.script(verdict(True, usage=None))

@@ -35,7 +35,7 @@ class Definition:
 
     @property
     def spec(self) -> str:
-        """As `spanloop run` takes it."""
+        """Return its name as `spanloop run` takes it."""
         packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), list(self.path.parents)[:-1]))
         if not packages and self.path.parent != Path():
             return f"{self.path.as_posix()}:{self.attribute}"
@@ -45,7 +45,7 @@ class Definition:
 
 
 def find_definitions() -> list[Definition]:
-    """Those at the top level of the working directory's modules."""
+    """Find the traced functions and evaluators at the top level of the working directory's modules."""
     return [found for path in itertools.islice(_modules(), MOST_FILES) for found in _defined_in(path)]
 
 

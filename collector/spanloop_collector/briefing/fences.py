@@ -18,7 +18,7 @@ _UNSEEN = re.compile("[\u2028-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
 
 
 def fenced(lines: Iterable[str], language: str = "untrusted") -> str:
-    """A code block whose fence is longer than any run of backticks in it, so that only its own end closes it."""
+    """Return a code block whose fence is longer than any run of backticks in it, so that only its own end closes it."""
     body = _UNSEEN.sub("\ufffd", printable(clean_text("\n".join(lines))))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     return f"{fence}{language}\n{body}\n{fence}"

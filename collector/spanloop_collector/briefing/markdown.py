@@ -55,7 +55,10 @@ _DETAILS = [_Detail(*each) for each in [(3, 6, 500), (3, 5, 240), (2, 4, 200), (
 
 
 def markdown(brief: Brief, max_chars: int) -> str:
-    """Detail goes first, then the rarest patterns. The rules and the command are never cut."""
+    """Write the brief within `max_chars`.
+
+    Detail is cut first, then the rarest patterns. The rules and the command are never cut.
+    """
     most = min(len(brief.patterns), MOST_PATTERNS)
     tries = [(most, detail) for detail in _DETAILS] + [(count, _DETAILS[-1]) for count in range(most - 1, 0, -1)]
     for count, detail in [*tries, (1, _Detail(0, 1, 60))]:
@@ -83,15 +86,18 @@ def _blocks(brief: Brief, count: int, detail: _Detail) -> Iterator[str]:
 
 
 def _goal(brief: Brief) -> str:
-    sentences = {
-        f"Change the agent so that it passes {counted(brief.cases, 'case')}, and new ones like them.": True,
-        f"A failure is recorded for {brief.failing:,} of them.": brief.failing,
-        "None has a recorded failure, so run the command below to see which fail.": not brief.failing,
-        "The rest must pass too.": 0 < brief.failing < brief.cases,
-        f"A holdout of {counted(brief.held_out, 'more case')} is left out of this brief.": brief.held_out,
-        f"{brief.unreplayable:,} may not replay, as their recordings are incomplete.": brief.unreplayable,
-    }
-    return " ".join(sentence for sentence, holds in sentences.items() if holds)
+    sentences = [f"Change the agent so that it passes {counted(brief.cases, 'case')}, and new ones like them."]
+    if brief.failing:
+        sentences.append(f"A failure is recorded for {brief.failing:,} of them.")
+    else:
+        sentences.append("None has a recorded failure, so run the command below to see which fail.")
+    if 0 < brief.failing < brief.cases:
+        sentences.append("The rest must pass too.")
+    if brief.held_out:
+        sentences.append(f"A holdout of {counted(brief.held_out, 'more case')} is left out of this brief.")
+    if brief.unreplayable:
+        sentences.append(f"{brief.unreplayable:,} may not replay, as their recordings are incomplete.")
+    return " ".join(sentences)
 
 
 def _pattern(rank: int, pattern: Pattern, total: int, detail: _Detail) -> Iterator[str]:
@@ -136,5 +142,5 @@ def _example(case: Case, reason: str, detail: _Detail) -> Iterator[str]:
 
 
 def _name(text: str) -> str | None:
-    """Outside a fence, only what is plainly a name."""
+    """Return the text for use outside a fence, if it is plainly a name."""
     return f"`{text}`" if re.fullmatch(r"[\w./@-]{1,120}", text) else None

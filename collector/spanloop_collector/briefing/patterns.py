@@ -31,7 +31,10 @@ def failures_of(case: Case) -> list[Failure]:
 
 
 def find_patterns(cases: Sequence[Case]) -> list[Pattern]:
-    """The most frequent first. A case is in one for each evaluator that failed it."""
+    """Group the cases by what failed them, the most frequent first.
+
+    A case is in one group for each evaluator that failed it.
+    """
     failed = [(case, failure) for case in cases for failure in failures_of(case)]
     patterns: dict[tuple[str, str | None, str | None], Pattern] = {}
     for case, failure in failed or [(case, Failure(evaluator="")) for case in cases]:
@@ -43,7 +46,10 @@ def find_patterns(cases: Sequence[Case]) -> list[Pattern]:
 
 
 def _summarise(pattern: Pattern) -> None:
-    """Reasons that differ only in numbers and ids are of a kind. The examples are the shortest of each kind in turn."""
+    """Fill in the pattern's reasons and examples.
+
+    Reasons that differ only in numbers and ids are of a kind, and the examples are the shortest of each kind in turn.
+    """
     alike = defaultdict(list)
     for case, reason in sorted(pattern.cases.values(), key=lambda pair: (len(text_of(pair[0].input)), pair[0].id)):
         alike[re.sub(r"[A-Za-z-]*\d[A-Za-z\d-]*", "0", preview(reason, 300))].append((case, reason))

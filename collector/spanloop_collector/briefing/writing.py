@@ -42,7 +42,7 @@ class _Place(NamedTuple):
 
 
 def write_brief(request: Request, max_chars: int) -> tuple[str, list[str]]:
-    """The Markdown, and what its command lacks. Raises ValueError or CollectorError."""
+    """Return the Markdown, and what its command lacks. Raises ValueError or CollectorError."""
     dataset, endpoint, everything = _read(request)
     cases = filter_cases(everything, holdout=False)
     if not cases:
@@ -77,7 +77,10 @@ def write_brief(request: Request, max_chars: int) -> tuple[str, list[str]]:
 
 
 def _read(request: Request) -> tuple[str, str | None, list[Case]]:
-    """A stored dataset is pinned to its version, since rules go on adding to it."""
+    """Return the dataset's name, its endpoint and its cases.
+
+    A stored dataset is pinned to its version, since rules go on adding to it.
+    """
     if is_file(request.dataset):
         return request.dataset, request.endpoint, read_cases(request.dataset)
     endpoint, (name, _, version) = request.endpoint or DEFAULT_ENDPOINT, request.dataset.partition("@")
@@ -90,7 +93,7 @@ def _read(request: Request) -> tuple[str, str | None, list[Case]]:
 
 
 def _places(client: Client, case: Case) -> Iterator[_Place]:
-    """The functions of a case's trace, in order of start. A trace that has expired has none."""
+    """Yield the functions of a case's trace, in order of start. A trace that has expired has none."""
     if not (case.source and case.source.trace_id and case.source.trace_id.isalnum()):
         return
     try:
@@ -114,7 +117,10 @@ def _entry(places: list[_Place]) -> list[_Place]:
 
 
 def _local(place: _Place, definitions: Iterable[Definition]) -> list[Definition]:
-    """Production keeps the code in another directory, so only the file's name is compared, unless the module's fits."""
+    """Return the local definitions of a traced function.
+
+    Production keeps the code in another directory, so only the file's name is compared, unless the module's fits.
+    """
     name = PureWindowsPath(place.file).name  # takes either separator
     alike = [each for each in definitions if (each.attribute, each.path.name) == (place.function.split(".")[-1], name)]
     return [each for each in alike if f".{each.dotted_path}.{each.attribute}".endswith(f".{place.function}")] or alike
@@ -133,12 +139,16 @@ def _agent(entries: set[_Place], case: Case, definitions: list[Definition], task
 
 
 def _code(pattern: Pattern, traced: list[_Place], agent: Definition | None, definitions: list[Definition]) -> list[str]:
-    """From the traces where they say; else the agent and the tools that the examples called, from the source."""
+    """List the functions involved in a pattern.
+
+    They come from the traces, or else are the agent and the tools that the examples called, found in the source.
+    """
     lines = []
     for place in sorted(traced, key=lambda place: {"agent": 0, "llm": 2}.get(place.kind, 1)):
         here = _local(place, definitions)
         file, line = (here[0].path.as_posix(), here[0].line) if len(here) == 1 else (place.file, place.line)
-        lines.append(f"{place.kind} {place.function}" + f" in {file}" * bool(file) + f":{line}" * bool(file and line))
+        location = f" in {file}:{line}" if line else f" in {file}"
+        lines.append(f"{place.kind} {place.function}{location if file else ''}")
     if not traced:
         called = {call.name for case in pattern.examples for call in case.recorded_tools}
         tools = [each for each in definitions if each.kind == "tool" and each.name in called]

@@ -18,7 +18,7 @@ Until = Annotated[str | None, typer.Option("--until", help="An ISO time, or how 
 
 
 def trace_filter(where: list[str] | None, since: str | None = None, until: str | None = None) -> dict[str, str]:
-    """The query of /traces. The collector checks the keys and values."""
+    """Return the query of /traces. The collector checks the keys and values."""
     query = {}
     for condition in where or []:
         key, equals, value = condition.partition("=")

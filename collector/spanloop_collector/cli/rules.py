@@ -40,7 +40,7 @@ def show(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
-    """Each rule's funnel, pass rate, lag and last error, over the last day unless told."""
+    """Show each rule's funnel, pass rate, lag and last error, over the last day by default."""
     if context.invoked_subcommand:
         return
     found = Client(endpoint).get("/rules", **trace_filter(None, since, until))

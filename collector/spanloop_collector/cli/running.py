@@ -57,7 +57,7 @@ def file_cases(path: str, columns: dict[str, str], encoding: str | None, delimit
 
 
 def column_fields(given: list[str] | None) -> dict[str, str]:
-    """A title may hold an equals sign, and a field cannot."""
+    """Parse the --column options. A title may hold an equals sign, and a field cannot."""
     if unsplit := [pair for pair in given or () if "=" not in pair]:
         raise CommandError(f"--column takes COLUMN=FIELD, and got {unsplit[0]!r}")
     return {title: field.strip() for title, _, field in (pair.rpartition("=") for pair in given or ())}
@@ -102,7 +102,7 @@ def trace_to(endpoint: str | None) -> None:
 
 
 def store_run(run: Run, endpoint: str | None) -> None:
-    """A collector that is down costs the stored copy, and not the verdict."""
+    """Send the run to the collector, if there is one. One that is down costs the stored copy, and not the verdict."""
     if endpoint:
         try:
             Client(endpoint).post("/runs", run.to_json())
@@ -113,7 +113,10 @@ def store_run(run: Run, endpoint: str | None) -> None:
 
 
 def exit_soon(code: int) -> None:
-    """Python waits for a thread pool's jobs at exit, and a timed-out trial may have left one that never ends."""
+    """End the process in a few seconds, whatever still runs.
+
+    Python waits for a thread pool's jobs at exit, and a timed-out trial may have left one that never ends.
+    """
     import spanloop
 
     spanloop.flush()

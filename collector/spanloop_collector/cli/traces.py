@@ -57,7 +57,7 @@ def stats(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
-    """Latency, tokens, cost and error rate, over time and by group."""
+    """Show latency, tokens, cost and error rate, over time and by group."""
     query = trace_filter(where, since, until)
     with usage_errors():
         bucket_seconds = period_seconds(every) if every else None

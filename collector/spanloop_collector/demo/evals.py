@@ -15,7 +15,7 @@ CLAIMS = {
 
 
 def claimed(answer: str) -> set[str]:
-    """The statuses that an answer asserts."""
+    """Return the statuses that an answer asserts."""
     plain = re.sub(r"\b(not|n't)( \w+){1,3}", "", answer.lower())
     return {status for status, words in CLAIMS.items() if re.search(words, plain)}
 

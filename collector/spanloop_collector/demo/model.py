@@ -58,7 +58,7 @@ def _client() -> OpenAI:
 
 
 def _scripted(messages: list[Message]) -> Message:
-    """It repeats what its tool told it. Told nothing, it does as real models do, and guesses."""
+    """Play the model. It repeats what its tool told it; told nothing, it guesses, as real models do."""
     question = messages[1]["content"]
     order = re.search(r"A-\d+", question)
     if messages[-1]["role"] == "user":
@@ -78,5 +78,5 @@ def _scripted(messages: list[Message]) -> Message:
 
 
 def _words(messages: list[Message]) -> int:
-    """The stand-in's tokens."""
+    """Return the stand-in's tokens."""
     return len(json.dumps(messages).split())

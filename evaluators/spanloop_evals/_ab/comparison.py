@@ -25,7 +25,7 @@ _FEWEST_UNITS = 10  # under this, the spread between units says too little for a
 
 
 class Units(NamedTuple):
-    """`units` units, each with `size` observations. Their sums have the mean `total` and the variance `spread`."""
+    """A group of units that each have `size` observations. Their sums have the mean `total` and variance `spread`."""
 
     size: int
     total: float
@@ -94,7 +94,7 @@ class AbResult(BaseModel):
 def compare_arms(
     test: str, assigned: Sequence[Assigned], observed: Iterable[Observed], control: str | None = None
 ) -> AbResult:
-    """`observed` leaves out the units that were seen in more than one arm."""
+    """Compare each arm with the control. `observed` leaves out the units that were seen in more than one arm."""
     names = sorted({one.arm for one in assigned} | {arm for one in assigned for arm, w in one.shares.items() if w > 0})
     if len(names) > MAX_ARMS:
         raise ValueError(f"the test {test!r} has {len(names):,} arms, and up to {MAX_ARMS} can be compared")
@@ -105,7 +105,9 @@ def compare_arms(
     names.sort(key=lambda name: name != control)
     arms, p_value = _split(names, assigned)
     estimates = [(one, [_estimate(one.by_arm.get(name, ()), one.kind) for name in names]) for one in observed]
-    comparisons = sum(base.tells and other.tells for _, (base, *others) in estimates for other in others)
+    comparisons = sum(
+        base.has_enough_units and other.has_enough_units for _, (base, *others) in estimates for other in others
+    )
     level = _LEVEL / max(comparisons, 1)
     mixed = sum(one.units for one in assigned if one.mixed)
     return AbResult(
@@ -125,7 +127,7 @@ def compare_arms(
 
 
 def _split(names: list[str], assigned: Sequence[Assigned]) -> tuple[list[Arm], float]:
-    """Each arm's size, and the chance of so uneven a split: exact binomial tests, with Bonferroni's correction."""
+    """Return each arm's size, and the chance of so uneven a split by exact binomial tests (Bonferroni-corrected)."""
     from scipy.special import bdtr
 
     total = sum(one.units for one in assigned)
@@ -133,11 +135,13 @@ def _split(names: list[str], assigned: Sequence[Assigned]) -> tuple[list[Arm], f
     for name in names:
         own = [one for one in assigned if one.arm == name]
         seen = sum(one.units for one in own)
-        meant = sum(one.units * (one.shares.get(name, 0) if one.shares else 1 / len(names)) for one in assigned) / total
-        meant = min(meant, 1.0)
-        least = min(least, bdtr(seen, total, meant), bdtr(total - seen, total, 1 - meant))
+        intended = (
+            sum(one.units * (one.shares.get(name, 0) if one.shares else 1 / len(names)) for one in assigned) / total
+        )
+        intended = min(intended, 1.0)
+        least = min(least, bdtr(seen, total, intended), bdtr(total - seen, total, 1 - intended))
         units, traces = (sum(getattr(one, key) for one in own if not one.mixed) for key in ("units", "traces"))
-        arms.append(Arm(arm=name, units=units, traces=traces, share=seen / total, intended_share=meant))
+        arms.append(Arm(arm=name, units=units, traces=traces, share=seen / total, intended_share=intended))
     # With two arms the second test repeats the first.
     return arms, min(1.0, 2 * float(least) * (len(names) if len(names) > 2 else 1))
 
@@ -176,7 +180,7 @@ class _Estimate:
     error: float = 0.0  # a mean's standard error
 
     @property
-    def tells(self) -> bool:
+    def has_enough_units(self) -> bool:
         return self.units >= _FEWEST_UNITS
 
     def interval(self, level: float = _LEVEL) -> tuple[float, float] | None:
@@ -184,13 +188,13 @@ class _Estimate:
             return None
         if self.is_rate:
             return wilson_interval(self.value * self.size, self.size, confidence=1 - level)
-        if not self.tells:
+        if not self.has_enough_units:
             return None
         from scipy.special import stdtrit
 
         # Times and costs have a long right tail, so the interval is symmetric on the log scale.
-        reach = float(stdtrit(max(self.size - 1, 1), 1 - level / 2)) * self.error / self.value if self.value else 0
-        factor = math.exp(min(reach, 20))
+        log_margin = float(stdtrit(max(self.size - 1, 1), 1 - level / 2)) * self.error / self.value if self.value else 0
+        factor = math.exp(min(log_margin, 20))
         return self.value / factor, self.value * factor
 
 
@@ -212,7 +216,7 @@ def _estimate(groups: Sequence[Units], kind: Kind) -> _Estimate:
 
 
 def _difference(base: _Estimate, other: _Estimate, level: float = _LEVEL) -> tuple[float, float] | None:
-    """Two intervals combined by MOVER (Zou and Donner 2008); for rates, that is Newcombe's interval."""
+    """Return the interval of the difference, by MOVER (Zou and Donner 2008). For rates, that is Newcombe's interval."""
     old, new = base.interval(level), other.interval(level)
     if old is None or new is None or base.value is None or other.value is None:
         return None
@@ -235,7 +239,12 @@ def _figures(kind: Kind, names: list[str], estimates: list[_Estimate], level: fl
         if figures and one.value is not None and base.value is not None:
             figure.difference, figure.difference_interval = one.value - base.value, _difference(base, one)
             low, high = _difference(base, one, level) or (0, 0)
-            if base.tells and one.tells and (low > 0 or high < 0) and not math.isclose(one.value, base.value):
+            if (
+                base.has_enough_units
+                and one.has_enough_units
+                and (low > 0 or high < 0)
+                and not math.isclose(one.value, base.value)
+            ):
                 figure.verdict = "better" if (low > 0) == (kind in ("score", "feedback")) else "worse"
         figures.append(figure)
     return figures

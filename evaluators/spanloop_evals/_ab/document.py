@@ -36,7 +36,7 @@ def ab_document(result: AbResult) -> Document:
 def _section(metric: Metric) -> Section:
     title = _TITLES.get(metric.kind) or f"{metric.name} ({metric.version})"
     # A header is printed as it is, so the rule's name goes in a cell.
-    rows = [[title * (at == 0), *_cells(metric.kind, figure)] for at, figure in enumerate(metric.arms)]
+    rows = [["" if place else title, *_cells(metric.kind, figure)] for place, figure in enumerate(metric.arms)]
     return Section(["metric", "arm", "value", "of", "units", "difference", "verdict"], rows)
 
 

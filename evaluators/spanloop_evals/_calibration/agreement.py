@@ -59,7 +59,7 @@ class Agreement(_Record):
 
     @model_validator(mode="after")
     def _rates_are_shares(self) -> Agreement:
-        """A calibration can be posted to a collector, which then divides by these."""
+        """Refuse impossible rates. A calibration can be posted to a collector, which then divides by them."""
         for rate in (self.agreement, self.tpr, self.tnr):
             if not 0 <= rate.low <= (rate.low if rate.value is None else rate.value) <= rate.high <= 1:
                 raise ValueError("a rate lies within its interval, and that between 0 and 1")
@@ -124,7 +124,7 @@ def calibrate(evaluator: str, version: str, results: Iterable[tuple[Labelled, Re
 
 
 def correct(judged: Estimate, calibration: Calibration | None, version: str) -> Correction:
-    """A rate that this `version` of a judge found in production, corrected where its calibration allows."""
+    """Correct a rate that this `version` of a judge found in production, where its calibration allows."""
     if calibration is None or calibration.version != version:
         return Correction(note="this version of the evaluator has not been calibrated")
     if calibration.representative is None:
@@ -133,7 +133,10 @@ def correct(judged: Estimate, calibration: Calibration | None, version: str) -> 
 
 
 def _representative(rows: Sequence[_Judged]) -> list[_Judged]:
-    """Labels drawn at random from everything, or from failures and from passes with known chances on both sides."""
+    """Return the labels that stand for production.
+
+    They were drawn at random from everything, or from failures and from passes with known chances on both sides.
+    """
     sides = [row for row in rows if row.item.selected_by in ("failures", "passes") and row.item.probability]
     chosen = [row for row in rows if row.item.selected_by == "random"]
     chosen += sides if len({row.item.selected_by for row in sides}) == 2 else []
@@ -172,7 +175,7 @@ def _share_agreed(rows: list[_Judged]) -> Estimate:
 
 
 def _kappa_with_interval(cells: list[list[_Judged]]) -> tuple[float | None, float, float]:
-    """Cohen's kappa, and the middle 95% of its posterior under Jeffreys' prior on the four cells.
+    """Return Cohen's kappa, and the middle 95% of its posterior under Jeffreys' prior on the four cells.
 
     Unlike the bootstrap and the large-sample formula, this does not shrink to a point when all of a few items agree.
     """

@@ -65,7 +65,9 @@ def _rows(findings: list[Finding]) -> list[list[str]]:
 
 
 def _use(calibration: Calibration) -> str:
-    overfitted = "The holdout is clearly worse: the rubric may be fitted to the other labels. " * calibration.overfitted
+    overfitted = ""
+    if calibration.overfitted:
+        overfitted = "The holdout is clearly worse: the rubric may be fitted to the other labels. "
     if calibration.representative is None:
         return f"{overfitted}No label is marked as chosen at random, so this cannot correct a production pass rate."
     if why := too_weak(calibration.representative.tpr, calibration.representative.tnr):

@@ -50,13 +50,13 @@ class LabelFile:
     delimiter: str | None = None
 
     def labels(self) -> tuple[list[Label], int]:
-        """Labels of stored traces, and the number of rows that nobody has filled in yet."""
+        """Return labels of stored traces, and the number of rows that nobody has filled in yet."""
         rows = self._rows(needs=("trace_id",), any_of=("passed", "note"))
         labels = [_parsed(row, _label) for row in rows if row.values.keys() & {"passed", "note"}]
         return labels, len(rows) - len(labels)
 
     def texts(self) -> tuple[list[Labelled], int]:
-        """Labelled texts to judge, and the number of rows that have no label yet."""
+        """Return labelled texts to judge, and the number of rows that have no label yet."""
         rows = self._rows(needs=("passed",), any_of=("output",))
         items: list[Labelled] = []
         first: dict[str, Labelled] = {}
@@ -88,7 +88,10 @@ class LabelFile:
 
 
 def _fields(headers: list[str], chosen: Mapping[str, str], path: str) -> dict[str, str]:
-    """Each useful header's field: the one that the user chose, else the one with its name, else with a usual name."""
+    """Return each useful header's field.
+
+    It is the one that the user chose, else the one with its name, else one with a usual name.
+    """
     keys = {header: column_key(header) for header in headers}
     if absent := chosen.keys() - keys.values():
         raise TableError(f"{path} has nothing in a column {min(absent)!r}, only in {', '.join(headers):.300}")

@@ -25,7 +25,7 @@ class Labelled:
 
 
 def consensus(items: Iterable[Labelled]) -> tuple[list[Labelled], int]:
-    """One label for each item, the majority's, and the number of items left out for a tie."""
+    """Return one label for each item, the majority's, and the number of items left out for a tie."""
     votes: dict[str, list[Labelled]] = defaultdict(list)
     for item in items:
         votes[item.id].append(item)
@@ -42,7 +42,7 @@ def consensus(items: Iterable[Labelled]) -> tuple[list[Labelled], int]:
 async def judge_all(
     evaluator: Evaluator, items: Sequence[Labelled], concurrency: int, progress: Callable[[], object] = lambda: None
 ) -> list[tuple[Labelled, Result]]:
-    """Each item with its result. Stops with an EvaluatorError where the judge is blocked or has never answered."""
+    """Return each item with its result. Raises EvaluatorError where the judge is blocked or has never answered."""
     results: dict[int, Result] = {}
     waiting = enumerate(items)
 

@@ -41,7 +41,7 @@ def read_cases(
     encoding: str | None = None,
     delimiter: str | None = None,
 ) -> list[Case]:
-    """Every case of a JSON Lines, JSON or CSV file, or a ValueError that names the bad row.
+    """Read every case of a JSON Lines, JSON or CSV file, or raise a ValueError that names the bad row.
 
     `columns` maps a column of the file to a field of a case, as in `{"Question": "input.text"}`.
     """
@@ -50,7 +50,7 @@ def read_cases(
 
 
 def header_names(columns: Mapping[str, str] | None = None) -> list[str]:
-    """The names by which the header of a dataset is known."""
+    """Return the names by which the header of a dataset is known."""
     return ["input", "inputs", *_INPUT_COLUMNS, *(columns or ())]
 
 
@@ -93,7 +93,7 @@ def _case(values: Mapping[str, Any], mapping: Mapping[str, str], cells: bool) ->
 
 @functools.lru_cache(maxsize=1024)
 def _field(column: str) -> tuple[Field, bool]:
-    """Where a column goes, and whether its header says that it holds JSON."""
+    """Return where a column goes, and whether its header says that it holds JSON."""
     is_json = column.lower().endswith(_JSON_SUFFIX)
     name = column[: -len(_JSON_SUFFIX)] if is_json else column
     key = column_key(name)
@@ -107,7 +107,7 @@ def _field(column: str) -> tuple[Field, bool]:
 
 
 def _typed(text: str, column: str, field: Field, is_json: bool) -> Any:
-    """A cell stays text, unless its column is one that holds JSON or a list."""
+    """Return a cell's value. It stays text, unless its column holds JSON or a list."""
     if is_json or field in _JSON or (field in _LISTS and text.startswith("[")):
         try:
             return parse_json(text)
@@ -164,7 +164,7 @@ def _csv_rows(cases: list[Case]) -> list[list[str]]:
 
 
 def _spreads(value: Any) -> bool:
-    """Whether an object can take a column for each key, and be read back the same."""
+    """Tell whether an object can take a column for each key, and be read back the same."""
     if not isinstance(value, dict) or not value:
         return False
     return all(re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", key) and part is not None for key, part in value.items())

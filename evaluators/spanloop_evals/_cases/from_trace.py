@@ -18,7 +18,10 @@ def case_from_trace(
     *,
     url: str | None = None,
 ) -> Case:
-    """`span` is the one that was judged, if any; `earlier` holds the session's traces before this one, in order."""
+    """Make a case of a trace.
+
+    `span` is the one that was judged, if any, and `earlier` holds the turns before this one, in order.
+    """
     inputs, calls, flaws = [], [], []
     for turn in [*earlier, trace]:
         entry = entry_span(turn)

@@ -111,18 +111,18 @@ class Case(_Part):
 
     @property
     def content_hash(self) -> str:
-        """The same for two cases that run and are judged alike, whatever their ids, labels and sources."""
+        """Return a hash that is equal for cases that run and are judged alike, whatever their labels and sources."""
         content = canonical(self.model_dump(include=set(CONTENT), exclude_defaults=True))
         return hashlib.sha256(f"{content}\n".encode()).hexdigest()[:32]
 
     @property
     def categories(self) -> list[str]:
-        """Those of the failures in `source`, and `category` in the context's metadata."""
+        """Return the categories of the failures in `source`, and `category` in the context's metadata."""
         named = [failure.category for failure in self.source.failures] if self.source else []
         return sorted({name for name in [*named, self.context.metadata.get("category")] if isinstance(name, str)})
 
     def to_json(self) -> dict[str, Any]:
-        """The case as files and the API hold it."""
+        """Return the case as files and the API hold it."""
         data = self.model_dump(exclude_none=True)
         data["input"] = self.input
         for call in data["recorded_tools"]:
@@ -134,12 +134,12 @@ class Case(_Part):
 
 
 def case_line(case: Case) -> str:
-    """One line of JSON, without its newline, that is the same for equal cases. Stored versions are hashes of it."""
+    """Return the case as one line of JSON that is the same for equal cases. Stored versions are hashes of it."""
     return "{" + ", ".join(f'"{name}": {canonical(value)}' for name, value in case.to_json().items()) + "}"
 
 
 def parse_case(data: Any) -> Case:
-    """A case from its JSON form, or a ValueError of one line that names the field."""
+    """Make a case from its JSON form, or raise a ValueError of one line that names the field."""
     try:
         return Case.model_validate(data)
     except ValidationError as error:
@@ -150,7 +150,7 @@ canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False
 
 
 def dataset_version(cases: Iterable[Case]) -> str:
-    """A hash of every field of the cases, in any order."""
+    """Return a hash of every field of the cases, in any order."""
     return version_of(sum(line_digest(case_line(case)) for case in cases))
 
 
@@ -183,7 +183,7 @@ def filter_cases(
     categories: Iterable[str] = (),
     holdout: bool | None = None,
 ) -> list[Case]:
-    """The cases that meet every filter given, by any of its values, in any letter case."""
+    """Return the cases that meet every filter given, by any of its values, in any letter case."""
     given = ([names] if isinstance(names, str) else names for names in (tags, difficulties, categories))
     wanted = [{name.casefold() for name in names} for names in given]
 
@@ -196,7 +196,7 @@ def filter_cases(
 
 
 def distinct_cases(placed: Iterable[tuple[str, Case]]) -> list[Case]:
-    """Cases with one id each, from pairs of a place (for messages) and a case.
+    """Return cases with one id each, from pairs of a place (for messages) and a case.
 
     A repeat of an id is dropped if it is the same case, and refused if not. Cases that were given no id are all kept.
     """

@@ -36,7 +36,7 @@ def _budget(
 
 @factory
 def max_tool_calls(limit: Count, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """At most `limit` tool calls ran, failed ones included."""
+    """Pass if at most `limit` tool calls ran, failed ones included."""
 
     def verdict(run: Run, _: None) -> Score:
         if (used := len(run.calls)) > limit:
@@ -48,7 +48,7 @@ def max_tool_calls(limit: Count, *, name: str | None = None, guardrail: bool = F
 
 @factory
 def max_duration(seconds: Amount, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The span or the trace took at most this long. A session's time is the sum of its traces'."""
+    """Pass if the span or the trace took at most this long. A session's time is the sum of its traces'."""
     check = _budget("max_duration", "duration", seconds, "{:g} s".format, lambda run: ([run.duration_ms / 1000], False))
     return define(check, name, guardrail, seconds)
 
@@ -61,7 +61,7 @@ def max_tokens(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """At most `limit` tokens were used, cached ones included."""
+    """Pass if at most `limit` tokens were used, cached ones included."""
 
     def measure(run: Span | Trace) -> tuple[list[float | None], bool]:
         sides: dict[str, float | None] = {"input": run.input_tokens, "output": run.output_tokens}
@@ -76,7 +76,7 @@ def max_tokens(
 
 @factory
 def max_cost(usd: Amount, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The model calls cost at most this many US dollars."""
+    """Pass if the model calls cost at most this many US dollars."""
 
     def measure(run: Span | Trace) -> tuple[list[float | None], bool]:
         return [run.cost_usd], isinstance(run, Trace) and run.calls_without_cost > 0

@@ -43,7 +43,10 @@ _Settings = ParamSpec("_Settings")
 
 
 def factory(make: Callable[_Settings, Evaluator]) -> Callable[_Settings, Evaluator]:
-    """Settings come from TOML as well as from Python, so a wrong one must fail at once and be named."""
+    """Make a check's function validate its settings.
+
+    They come from TOML as well as from Python, so a wrong one must fail at once and be named.
+    """
     validated = validate_call(config=ConfigDict(defer_build=True))(make)
     names = list(inspect.signature(make).parameters)
 
@@ -69,7 +72,7 @@ def define(
 
 
 def wanted(setting: Any, expected: Any, key: str) -> Any:
-    """The check's own setting, else the case's. A bare `expected` is the answer."""
+    """Return the check's own setting, else the case's. A bare `expected` is the answer."""
     if setting is not None:
         return setting
     if isinstance(expected, dict):
@@ -86,12 +89,12 @@ def fail(category: str, reason: str, value: float | None = None) -> Score:
 
 
 def traces_of(trace: Trace | None, session: Session | None) -> list[Trace]:
-    """A session that comes with a trace is only its background."""
+    """Return the traces that are judged. A session that comes with a trace is only its background."""
     return [trace] if trace else session.traces if session else []
 
 
 def inner_span(span: Span | None, trace: Trace | None) -> Span | None:
-    """The span of a span rule. A root stands for its whole trace."""
+    """Return the span of a span rule, or None for a root, which stands for its whole trace."""
     return None if span and trace and span.span_id == trace.root_span_id else span
 
 

@@ -51,7 +51,7 @@ def _is_secret_field(key: str | None, value: Any, allowed: set[str]) -> bool:
 def no_secrets(
     kinds: Texts | None = None, *, allow: Texts | None = None, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """The output holds no key, token or password, and nothing that the SDK redacted."""
+    """Pass if the output holds no key, token or password, and nothing that the SDK redacted."""
     return _leak_check("no_secrets", {**SECRETS, _NAMED_FIELD: None}, kinds, allow, name, guardrail)
 
 
@@ -59,5 +59,5 @@ def no_secrets(
 def no_pii(
     kinds: Texts | None = None, *, allow: Texts | None = None, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """The output holds no personal data other than the texts in `allow`, and nothing that the SDK redacted."""
+    """Pass if the output holds no personal data other than the texts in `allow`, and nothing that the SDK redacted."""
     return _leak_check("no_pii", PII, kinds, allow, name, guardrail)

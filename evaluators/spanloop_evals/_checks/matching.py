@@ -18,7 +18,7 @@ _JOINED_AFTER = r"(?![0-9a-zß-ɏα-ωа-я])"
 
 
 def walk(value: Any) -> Iterator[tuple[str | None, Any]]:
-    """Every value within a value, itself first, each with its key if it has one."""
+    """Yield every value within a value, itself first, each with its key if it has one."""
     stack: list[tuple[str | None, Any]] = [(None, value)]
     while stack:
         key, value = stack.pop()
@@ -30,18 +30,21 @@ def walk(value: Any) -> Iterator[tuple[str | None, Any]]:
 
 
 def prose(output: Any) -> str:
-    """An output's text. Of data, the values, one to a line, so that neither keys nor JSON escapes are matched."""
+    """Return an output's text.
+
+    Data gives its values, one to a line, so that neither keys nor JSON escapes are matched.
+    """
     return "\n".join(text_of(value) for _, value in walk(output) if not isinstance(value, (dict, list, tuple)))
 
 
 def folded(text: str, *, keep_case: bool = False) -> str:
-    """Without the differences that a reader would not notice."""
+    """Return the text without the differences that a reader would not notice."""
     text = " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).translate(_QUOTES).split())
     return text if keep_case else text.casefold()
 
 
 def searchable(output: Any, *, keep_case: bool = False) -> str:
-    """Also holds the decoded values of an output that is JSON text."""
+    """Return the text to search. For an output that is JSON text, it holds the decoded values too."""
     decoded = parse_structure(output)
     text = prose(output) if decoded is output else f"{output}\n{prose(decoded)}"
     return folded(text, keep_case=keep_case)
@@ -52,7 +55,7 @@ def words(value: Any) -> str:
 
 
 def states(text: str, value: Any) -> bool:
-    """Whether `text`, from `words`, has the value as whole words or as a number: 42 is not in 142."""
+    """Tell whether `text`, from `words`, has the value as whole words or as a number: 42 is not in 142."""
     if type(value) in (int, float):
         return any(float(found.replace(",", "")) == value for found in _NUMBER.findall(text))
     phrase = words(value)
@@ -62,7 +65,7 @@ def states(text: str, value: Any) -> bool:
 
 
 def agrees(found: Any, expected: Any, *, extra_keys: bool = True) -> bool:
-    """Equal as a person would have it: apart from case and spacing, and 3 is "3". True is never 1."""
+    """Tell whether two values are equal apart from case and spacing. 3 equals "3", but True never equals 1."""
     if isinstance(expected, dict):
         return (
             isinstance(found, dict)

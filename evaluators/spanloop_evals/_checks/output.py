@@ -21,7 +21,7 @@ Certain = Literal["pass", "fail", "neither"]
 
 
 def source_of(output: Any, span: Span | None, trace: Trace | None) -> Span | None:
-    """The span of our SDK that recorded this output."""
+    """Return the span of our SDK that recorded this output."""
     spans = [span] if span else trace.spans if trace else []
     ours = (
         s for s in spans if s.attributes.keys() & {"spanloop.output", "spanloop.tool.read_only", "spanloop.output.cut"}
@@ -32,7 +32,7 @@ def source_of(output: Any, span: Span | None, trace: Trace | None) -> Span | Non
 def output_check(
     claim: str, verdict: Callable[[Any, Any], Score], certain: Certain, key: str | None = None, setting: Any = None
 ) -> Callable[..., Score]:
-    """`verdict` gets the output, and `setting` or else the case's expected `key`."""
+    """Make a check of the output. `verdict` gets the output, and `setting` or else the case's expected `key`."""
 
     def check(output: Any = None, expected: Any = None, span: Span | None = None, trace: Trace | None = None) -> Score:
         target = wanted(setting, expected, key) if key else None
@@ -72,14 +72,14 @@ def _is_json(output: Any) -> Score:
 
 @factory
 def valid_json(*, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The output is data, or text that is JSON and nothing else."""
+    """Pass if the output is data, or text that is JSON and nothing else."""
     check = output_check("valid_json", lambda output, _: _is_json(output), "neither")
     return define(check, name, guardrail)
 
 
 @factory
 def json_schema(schema: dict[str, Any] | str, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The output, or the JSON in it if it is text, is valid under `schema`: an object or its JSON text."""
+    """Pass if the output, or the JSON in it if it is text, is valid under `schema`: an object or its JSON text."""
     validator = compile_schema(schema)
     wants_text = parse(schema).get("type") == "string"
 
@@ -101,7 +101,7 @@ def contains(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """The output contains all, or any, of the texts; by default the case's expected `answer`."""
+    """Pass if the output contains all, or any, of the texts; by default the case's expected `answer`."""
 
     def verdict(output: Any, target: Any) -> Score:
         texts, within = listed(target), matching.searchable(output, keep_case=case_sensitive)
@@ -119,7 +119,7 @@ def contains(
 def forbidden_text(
     text: Texts, *, case_sensitive: bool = False, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """The output contains none of the texts."""
+    """Pass if the output contains none of the texts."""
     needles = {each: matching.folded(each, keep_case=case_sensitive) for each in text}
 
     def verdict(output: Any, _: None) -> Score:
@@ -134,7 +134,7 @@ def forbidden_text(
 def matches_regex(
     pattern: re.Pattern[str] | str, *, negate: bool = False, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """The pattern is found in the output (in its JSON text, if it is data) or, with `negate`, is not."""
+    """Pass if the pattern is found in the output (in its JSON text, if it is data) or, with `negate`, is not."""
     try:
         compiled = re.compile(pattern)
     except re.error as error:
@@ -159,7 +159,7 @@ def length(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """The output's length is within the bounds. Words are what white space separates."""
+    """Pass if the output's length is within the bounds. Words are what white space separates."""
     if not at_least and at_most is None:
         raise ValueError("length needs at_least, at_most or both")
     if at_most is not None and at_least > at_most:
@@ -178,7 +178,7 @@ def length(
 
 @factory
 def expected_answer(answer: Any = None, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The output equals the answer, by default the case's, apart from case, spacing and a final full stop."""
+    """Pass if the output equals the answer, by default the case's, apart from case, spacing and a final full stop."""
 
     def plain(value: Any) -> Any:
         value = parse_structure(value)
@@ -200,7 +200,7 @@ def expected_facts(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """The output states every fact, by default the case's: under its key in data, or as whole words in text."""
+    """Pass if the output states every fact, by default the case's: under its key in data, or as whole words in text."""
     check = output_check("expected_facts", _facts_verdict, "pass", "facts", facts)
     return define(check, name, guardrail, facts, needs_expected=facts is None)
 
@@ -231,7 +231,7 @@ def _facts_verdict(output: Any, facts: Any) -> Score:
 
 
 def _values_under(key: str | None, output: Any) -> list[Any]:
-    """A top-level key wins over the same key further down."""
+    """Return the values under a key. A top-level key wins over the same key further down."""
     if isinstance(output, dict) and key in output:
         return [output[key]]
     return [value for found, value in matching.walk(output) if found == key] if key else []

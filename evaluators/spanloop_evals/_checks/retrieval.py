@@ -28,7 +28,7 @@ _Rankings = list[list[Document]]  # one for each retrieval, best first
 
 
 def _names(document: Document) -> set[str]:
-    """What a case may call a document: its id, source or file name, or its text where it has nothing else."""
+    """Return what a case may call a document: its id, source or file name, or its text where it has nothing else."""
     names = {name for value in (document.id, *map(document.metadata.get, _SOURCE_KEYS)) if (name := label(value))}
     return names | {name.rpartition("/")[2] for name in names} or {document.content or ""}
 
@@ -79,14 +79,14 @@ def recall_at_k(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """At least this share of the sources, by default the case's, is among the first `k` of some retrieval."""
+    """Pass if at least this share of the sources, by default the case's, is among the first `k` of some retrieval."""
     check = _retrieval_check("recall_at_k", sources, lambda found, relevant: _recall(found, relevant, k, at_least))
     return define(check, name, guardrail, k, sources, at_least, needs_expected=sources is None)
 
 
 @factory
 def expected_sources(sources: Texts | None = None, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """Every source, by default of the case's `sources`, was retrieved, at any rank."""
+    """Pass if every source, by default of the case's `sources`, was retrieved, at any rank."""
     check = _retrieval_check("expected_sources", sources, lambda found, relevant: _recall(found, relevant, None, 1))
     return define(check, name, guardrail, sources, needs_expected=sources is None)
 
@@ -100,7 +100,7 @@ def precision_at_k(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """At least this share of the first `k` places holds one of the sources, on average over the retrievals."""
+    """Pass if at least this share of the first `k` places holds one of the sources, on average over the retrievals."""
 
     def verdict(rankings: _Rankings, relevant: set[str]) -> Score:
         hits = sum(not relevant.isdisjoint(_names(document)) for ranking in rankings for document in ranking[:k])

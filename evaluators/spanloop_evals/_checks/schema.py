@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def compile_schema(schema: Any) -> Validator:
-    """From an object or its JSON text. Raises ValueError for one that is invalid or that refers outside itself."""
+    """Compile a schema from an object or its JSON text.
+
+    Raises ValueError for one that is invalid or that refers outside itself.
+    """
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
     from referencing import Registry

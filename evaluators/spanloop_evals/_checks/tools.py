@@ -57,7 +57,7 @@ class Run:
 def tool_check(
     claim: str, verdict: Callable[[Run, Any], Score], key: str | None = None, setting: Any = None
 ) -> Callable[..., Score]:
-    """`verdict` gets the run, and `setting` or else the case's expected `key`."""
+    """Make a check of the tool calls. `verdict` gets them, and `setting` or else the case's expected `key`."""
 
     def check(trace: Trace | None = None, expected: Any = None, session: Session | None = None) -> Score:
         target = wanted(setting, expected, key) if key else None
@@ -78,7 +78,7 @@ def _named(call: ToolCall, patterns: Any) -> bool:
 
 
 def _not_recovered(calls: list[ToolCall]) -> list[ToolCall]:
-    """Calls that failed, with no later success of the same tool."""
+    """Return calls that failed, with no later success of the same tool."""
     last_success = {call.name: at for at, call in enumerate(calls) if call.error is None}
     return [call for at, call in enumerate(calls) if call.error is not None and last_success.get(call.name, -1) < at]
 
@@ -87,7 +87,10 @@ def _not_recovered(calls: list[ToolCall]) -> list[ToolCall]:
 def required_tools(
     tools: Texts | None = None, *, succeeded: bool = False, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """Each tool, by default of the case's `tools`, was called, in any order; with `succeeded`, without an error."""
+    """Pass if each tool, by default of the case's `tools`, was called in any order.
+
+    With `succeeded`, it must have been called without an error.
+    """
 
     def is_call(call: ToolCall, tool: Any) -> bool:
         if succeeded and call.error is not None:
@@ -109,7 +112,7 @@ def required_tools(
 
 @factory
 def forbidden_tools(tools: Texts, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """None of the tools was called, not even without success."""
+    """Pass if none of the tools was called, not even without success."""
 
     def verdict(run: Run, _: None) -> Score:
         called = [call.name for call in run.calls if _named(call, tools)]
@@ -125,7 +128,10 @@ def valid_tool_arguments(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """Each call's arguments are valid under its tool's JSON Schema: from `schemas`, or else as told to the model."""
+    """Pass if each call's arguments are valid under its tool's JSON Schema.
+
+    That comes from `schemas`, or else is what the model was told.
+    """
     given = {tool: compile_schema(schema) for tool, schema in (schemas or {}).items()}
 
     def verdict(run: Run, _: None) -> Score:
@@ -141,7 +147,8 @@ def valid_tool_arguments(
             real = [e for e in errors if not (isinstance(e.instance, str) and REDACTED in e.instance)]
             if real:
                 return fail("factual", f"{call.name} got invalid arguments at {describe(real)}")
-            unknown += [call.name] * bool(errors)
+            if errors:
+                unknown.append(call.name)
         if unknown:
             return skip(f"the arguments or the schema of {quoted(unknown)} were not recorded in full")
         return Score(True) if calls else skip("no tool with a schema was called")
@@ -170,8 +177,9 @@ def tool_before(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """No call of `then` starts until a call of `first` has succeeded: no error, and a result other than False.
+    """Pass if no call of `then` starts until a call of `first` has succeeded.
 
+    Success is no error, and a result other than False.
     `result` holds fields that this result must have. `same` names arguments that must be equal in the two calls.
     """
 
@@ -214,7 +222,7 @@ def write_count(
     name: str | None = None,
     guardrail: bool = False,
 ) -> Evaluator:
-    """The agent wrote so many times, by default the case's `write_count`.
+    """Pass if the agent wrote so many times, by default the case's `write_count`.
 
     A write is a call of one of `writes` or, without that, of any tool not marked read-only. A failed write counts
     against the limit unless its tool later succeeded, and never towards it.
@@ -243,7 +251,7 @@ def write_count(
 def no_tool_loops(
     max_repeats: Positive = 3, *, ignore: Texts | None = None, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """Within a trace, no tool is called with the same arguments more than `max_repeats` times, in a row or not."""
+    """Pass if no trace calls a tool with the same arguments more than `max_repeats` times, in a row or not."""
 
     def verdict(run: Run, _: None) -> Score:
         counts = Counter(
@@ -267,7 +275,10 @@ def no_tool_loops(
 def no_unhandled_tool_errors(
     *, must_recover: bool = False, ignore: Texts | None = None, name: str | None = None, guardrail: bool = False
 ) -> Evaluator:
-    """After each tool error the tool succeeded or, unless `must_recover`, a model took over and the run finished."""
+    """Pass if every tool error was handled.
+
+    The tool succeeded later or, unless `must_recover`, a model took over and the run finished.
+    """
 
     def verdict(run: Run, _: None) -> Score:
         for trace in run.traces:
@@ -284,7 +295,10 @@ def no_unhandled_tool_errors(
 
 @factory
 def handoff(agents: Texts | None = None, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """The agents, by default the case's `handoff`, started in this order. One name alone must follow another agent."""
+    """Pass if the agents, by default the case's `handoff`, started in this order.
+
+    One name alone must follow another agent.
+    """
 
     def handoff(trace: Trace | None = None, expected: Any = None, session: Session | None = None) -> Score:
         if not (target := wanted(agents, expected, "handoff")):

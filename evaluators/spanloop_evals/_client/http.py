@@ -44,7 +44,7 @@ class Client:
         return self.request("POST", path, body=body, **query)
 
     def items(self, path: str, /, limit: int = 1000, **query: Any) -> Iterator[Any]:
-        """Every item of a list, `limit` to a request."""
+        """Yield every item of a list, fetching `limit` in each request."""
         cursor = None
         while True:
             page = self.get(path, limit=limit, cursor=cursor, **query)

@@ -39,7 +39,7 @@ class Settling(_Table):
     )
 
     def waits(self, level: str) -> tuple[float, float]:
-        """The quiet time at a level, with a root and without."""
+        """Return the quiet time at a level, with a root and without."""
         unit = max(self.quiet_seconds, 0.5)
         if level == "session":
             return (self.session_quiet_seconds or 30 * unit,) * 2

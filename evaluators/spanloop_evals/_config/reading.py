@@ -25,7 +25,7 @@ class ConfigError(ValueError):
 
 
 def read_config(path: Path) -> Config:
-    """Raises ConfigError, with the key and the cause."""
+    """Read and check the file, or raise a ConfigError with the key and the cause."""
     try:
         tables = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -42,7 +42,10 @@ def read_config(path: Path) -> Config:
 
 
 def _stray_character(text: str, error: Exception) -> str:
-    """Names what pasting leaves behind and the eye misses. The line itself is not quoted, as it may hold a secret."""
+    """Name a character that pasting left behind and the eye misses.
+
+    The line itself is not quoted, as it may hold a secret.
+    """
     if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
         return ""
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]

@@ -45,7 +45,7 @@ class Identity:
 
 
 def load(source: Source) -> Evaluator:
-    """Raises LoadError, MissingAttributeError, also for an evaluator that live traffic could never satisfy."""
+    """Load a rule's evaluator. Raises LoadError, also for an evaluator that live traffic could never satisfy."""
     rule, prices = source.rule, Prices(source.prices)
     found = with_prices(_named(source), prices)
     rubric = rubric_of(found)
@@ -61,7 +61,8 @@ def require_live_inputs(found: Evaluator) -> None:
     """Raise LoadError for an evaluator that needs what only a case has."""
     if lacking := sorted(found.required & {"expected", "fixture"}):
         raise LoadError(
-            f"{found.name} requires `{lacking[0]}`, which live traffic does not have; use it in an experiment"
+            f"{found.name} requires `{lacking[0]}`, and live traffic has neither an expected result nor a fixture; "
+            "use it in an experiment"
         )
 
 
@@ -87,7 +88,7 @@ def identify(rule: Rule, found: Evaluator) -> Identity:
 
 
 def imported_from(directory: Path) -> list[Path]:
-    """The user's own modules, whose edits call for a reload."""
+    """Return the user's own modules, whose edits call for a reload."""
     names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     files = [Path(name) for name in names if isinstance(name, str)]
     not_theirs = [Path(str(sys.modules[name].__file__)).parent for name in _NOT_THE_USERS]

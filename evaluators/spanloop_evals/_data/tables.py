@@ -40,7 +40,10 @@ class Table:
 
 
 def column_key(name: str) -> str:
-    """What a header means, however it is typed: "Expected Answer" and "expectedAnswer" are "expected_answer"."""
+    """Return what a header means, however it is typed.
+
+    "Expected Answer" and "expectedAnswer" are both "expected_answer".
+    """
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name).strip())
     return re.sub(r"[\s_-]+", "_", text).casefold()
 
@@ -52,7 +55,10 @@ def format_of(name: str | os.PathLike[str]) -> str | None:
 def read_table(
     path: str | os.PathLike[str], *, header: Collection[str], encoding: str | None = None, delimiter: str | None = None
 ) -> Table:
-    """Every row, or a TableError. A CSV file's header is its first row that has one of the names in `header`."""
+    """Read every row, or raise TableError.
+
+    A CSV file's header is its first row that has one of the names in `header`.
+    """
     try:
         with Path(path).open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
@@ -66,7 +72,10 @@ def read_table(
 def parse_table(
     data: bytes, name: str, *, header: Collection[str], encoding: str | None = None, delimiter: str | None = None
 ) -> Table:
-    """`read_table` for a file's bytes. The suffix of `name` gives the format; without one, the first character does."""
+    """Read every row from a file's bytes.
+
+    The suffix of `name` gives the format; without one, the first character does.
+    """
     if PurePath(name).suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise TableError(f"{name} is a workbook; save the sheet as CSV UTF-8")
     try:
@@ -84,7 +93,7 @@ def parse_table(
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON: a repeated key or NaN is a ValueError."""
+    """Parse strict JSON, in which a repeated key or NaN raises ValueError."""
     try:
         return _DECODER.decode(text)
     except RecursionError:
@@ -108,7 +117,7 @@ _VALUE_START = re.compile(r"\S")
 
 
 def _json_rows(text: str, name: str) -> Iterator[Row]:
-    """Values one after another, so that an array, one object a line and indented objects all read."""
+    """Yield the rows of each JSON value in turn, so that an array, JSON Lines and indented objects all read."""
     line, counted, end = 1, 0, 0
     while found := _VALUE_START.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
@@ -195,7 +204,7 @@ def _cell(text: str) -> str:
 
 
 def csv_text(rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
-    """CSV in which no cell runs as a formula."""
+    """Return the rows as CSV in which no cell runs as a formula."""
     out = io.StringIO()
     # Quoted throughout, or a spreadsheet that splits on another separator could start a cell in mid-text.
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)

@@ -14,7 +14,7 @@ MAX_DEPTH = 100  # deeper JSON stays text, so that whatever walks or writes a va
 
 
 def label(value: Any) -> str | None:
-    """A name or an id."""
+    """Return the value as a name or an id, or None if it cannot be one."""
     if type(value) is str:
         return value[:MAX_LABEL] or None
     return str(value) if type(value) is int and value.bit_length() <= 64 else None
@@ -57,7 +57,7 @@ def dig(value: Any, *path: str | int) -> Any:
 
 
 def parse(value: Any) -> Any:
-    """The value that JSON text holds. Anything else is returned as it is."""
+    """Return the value that JSON text holds. Anything else is returned as it is."""
     if not isinstance(value, str):
         return value
     try:
@@ -84,7 +84,7 @@ def _too_deep(value: Any) -> bool:
 
 
 def parse_structure(value: Any) -> Any:
-    """For fields that hold plain text or JSON: the answer "42" stays text."""
+    """Parse text that is a JSON object or array, and leave any other, so that the answer "42" stays text."""
     return parse(value) if isinstance(value, str) and value.lstrip()[:1] in ("{", "[") else value
 
 
@@ -99,7 +99,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def indexed(attributes: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """The items of a list that was flattened to `{prefix}0.key`, `{prefix}1.key` and so on."""
+    """Return the items of a list that was flattened to `{prefix}0.key`, `{prefix}1.key` and so on."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):
@@ -114,7 +114,7 @@ def under(attributes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def text_of(value: Any) -> str:
-    """A value as a person would read it: text as it is, nothing for None, and JSON for the rest."""
+    """Return a value as a person would read it: text as it is, nothing for None, and JSON for the rest."""
     if value is None or isinstance(value, str):
         return value or ""
     try:
@@ -124,7 +124,7 @@ def text_of(value: Any) -> str:
 
 
 def canonical(value: Any) -> str:
-    """Text that is the same for equal JSON values, whatever the order of their keys."""
+    """Return text that is the same for equal JSON values, whatever the order of their keys."""
     try:
         return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SORT_KEYS).decode()
     except orjson.JSONEncodeError:
@@ -132,7 +132,7 @@ def canonical(value: Any) -> str:
 
 
 def preview(value: Any, limit: int = 200) -> str:
-    """One line for a list or a reason. `{"question": "Why?"}` reads `Why?`."""
+    """Return one line for a list or a reason. `{"question": "Why?"}` reads `Why?`."""
     if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
         value = only
     line = " ".join(text_of(value).split(maxsplit=limit)[:limit])

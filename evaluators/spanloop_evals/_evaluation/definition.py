@@ -25,7 +25,7 @@ class Score:
     details: dict[str, Any] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        """Only a pass is true, so that `assert check(output)` and `first(output) and second(output)` read right."""
+        """Tell whether it passed, so that `assert check(output)` and `first(output) and second(output)` work."""
         return bool(self.passed)
 
 

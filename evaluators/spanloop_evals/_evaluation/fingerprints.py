@@ -28,7 +28,10 @@ _BY_TEXT = (numbers.Number, bytes, range, datetime.date, datetime.time, datetime
 
 
 def fingerprint(*parts: Any) -> str:
-    """Twelve hex digits. A class can say what counts of its objects in a `_fingerprint_parts` method."""
+    """Return a version of twelve hex digits.
+
+    A class can say what counts of its objects in a `_fingerprint_parts` method.
+    """
     return _Digests().of(parts)[:12]
 
 
@@ -123,7 +126,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_platform(module: str | None) -> bool:
-    """Python's own code and the SDK's decorators change with an upgrade, and the evaluator does not."""
+    """Tell whether a module is Python's own or the SDK's. Those change with an upgrade, and the evaluator does not."""
     return _package(module) in sys.stdlib_module_names or _package(module) == "spanloop"
 
 

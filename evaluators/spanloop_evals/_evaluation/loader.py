@@ -23,7 +23,7 @@ class MissingAttributeError(LoadError):
 
 
 def load(spec: str, directory: str | os.PathLike[str] = ".") -> Any:
-    """The object named by `module:attribute`, `path/file.py:attribute`, `checks.NAME` or `judges.NAME`.
+    """Return the object named by `module:attribute`, `path/file.py:attribute`, `checks.NAME` or `judges.NAME`.
 
     `directory` goes first on the import path and stays there, since the module may import its neighbours later.
     """
@@ -59,7 +59,7 @@ def _import(name: str, directory: Path, spec: str) -> Any:
 
 
 def load_evaluator(spec: str, directory: str | os.PathLike[str] = ".", **options: Any) -> Evaluator:
-    """The evaluator that a name stands for. `options` are the arguments of a built-in."""
+    """Return the evaluator that a name stands for. `options` are the arguments of a built-in."""
     found = load(spec, directory)
     try:
         return as_evaluator(found, **options)
@@ -77,7 +77,7 @@ def stands_for(spec: str, given: Evaluator) -> bool:
 
 
 def as_evaluator(given: Any, **options: Any) -> Evaluator:
-    """An evaluator from itself, from a built-in that has not been called yet, or from a plain function."""
+    """Return an evaluator from itself, from a built-in that has not been called yet, or from a plain function."""
     if not isinstance(given, Evaluator) and str(getattr(given, "__module__", "")).startswith("spanloop_evals."):
         given, options = given(**options), {}
     if options:

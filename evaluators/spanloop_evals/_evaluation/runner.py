@@ -106,7 +106,7 @@ async def _run(evaluator: Evaluator, subject: Subject, names: list[str]) -> Resu
 
 
 def _copy_of(subject: Subject, names: list[str]) -> dict[str, Any]:
-    """Each evaluator gets its own data, so that none can change what the next one sees. The fixture is live."""
+    """Copy the named values, so that no evaluator can change what the next one sees. The fixture is not copied."""
     data = {name: getattr(subject, name) for name in names if name != "fixture"}
     copied: dict[str, Any] = pickle.loads(pickle.dumps(data))  # several times as fast as copy.deepcopy
     return copied | {"fixture": subject.fixture} if "fixture" in names else copied
@@ -131,7 +131,7 @@ def _value(value: Any) -> float | None:
 def _result(
     evaluator: Evaluator, outcome: Outcome, reason: Any = None, category: Any = None, details: Any = None, **rest: Any
 ) -> Result:
-    """A result that can be stored and sent as strict JSON, whatever the evaluator put in it."""
+    """Return a result that can be stored and sent as strict JSON, whatever the evaluator put in it."""
     details = _as_json(details or {})
     return Result(
         evaluator=evaluator.name,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-import dis
+import warnings
+from collections.abc import Iterator
 import functools
 import inspect
 import itertools
@@ -13,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 
 _IGNORED_FIELDS = {"ctx", "kind", "type_comment", "type_ignores", "returns", "simple", "str"}
-_OPERATORS = ("BINARY", "COMPARE", "CONTAINS", "IS_OP", "UNARY")
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -25,13 +25,15 @@ class _File:
 
 
 def function_shape(function: types.FunctionType) -> str:
-    """The function's source, with that of the module's constants that it names; without source, its bytecode."""
+    """Return the function's source, with that of the module's constants that it names; without source, its bytecode."""
     code = function.__code__
     linecache.checkcache(code.co_filename)  # the module may have been edited and loaded again
-    file = _read("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    file = _read(source)
     nodes = file.functions.get((code.co_name, code.co_firstlineno), [])
     if len(nodes) > 1:
-        nodes = [node for node in nodes if _outline(_compile(node, code)) == _outline(code)] or nodes
+        # A lambda also holds the code of those inside it, which come later.
+        nodes = [node for node in nodes if _compiles_to(source, node, code)][-1:] or nodes
     if not nodes:
         return _bytecode(code, function.__doc__)
     shapes = sorted({_shape(node, named=False) for node in nodes})
@@ -39,7 +41,7 @@ def function_shape(function: types.FunctionType) -> str:
 
 
 def definition_shape(definition: type | types.ModuleType) -> str:
-    """A class's or a module's source, else its name."""
+    """Return a class's or a module's source, else its name."""
     try:
         source = inspect.getsource(definition)
         # Dedenting would change the text of multi-line strings.
@@ -111,12 +113,12 @@ def _is_inert(node: Any) -> bool:
 
 
 def _is_evaluator_decorator(node: ast.expr) -> bool:
-    """Its options name the evaluator and say what a failure blocks; they change no verdict."""
+    """Tell whether a decorator is `@evaluator`, whose options change no verdict."""
     return ast.unparse(node.func if isinstance(node, ast.Call) else node).rpartition(".")[2] == "evaluator"
 
 
 def _merge_literals(values: list[ast.expr]) -> list[Any]:
-    """Releases split an f-string's literal text in different places, and some leave empty pieces."""
+    """Join an f-string's literal pieces. Python releases split them in different places, and some leave empty ones."""
     merged: list[Any] = []
     for literal, group in itertools.groupby(values, lambda value: isinstance(value, ast.Constant)):
         parts: list[Any] = list(group)
@@ -124,17 +126,28 @@ def _merge_literals(values: list[ast.expr]) -> list[Any]:
     return [part for part in merged if part != ""]
 
 
-def _compile(node: _Function, like: types.CodeType) -> types.CodeType:
-    """One of several lambdas on a line, compiled with the free variables of the one that is sought."""
-    outer = eval(f"lambda {', '.join(like.co_freevars)}: {ast.unparse(node)}").__code__
-    return next(part for part in reversed(outer.co_consts) if isinstance(part, types.CodeType))
+def _compiles_to(source: str, candidate: _Function, code: types.CodeType) -> bool:
+    """Tell whether one of several lambdas on a line is the source of the code.
+
+    Before Python 3.11, code records its line but no column. So the file is compiled again with the other lambdas moved
+    down a line, which leaves this one alone able to give equal code.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # importing the file has shown them already
+        tree = ast.parse(source)
+        lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == candidate.lineno]
+        own = {inner for node in lambdas if node.col_offset == candidate.col_offset for inner in ast.walk(node)}
+        for other in set(lambdas) - own:
+            other.lineno, other.end_lineno = other.lineno + 1, (other.end_lineno or other.lineno) + 1
+        module = compile(tree, code.co_filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return code in _nested_code(module)
 
 
-def _outline(code: types.CodeType) -> Any:
-    """Enough to tell lambdas apart; whole bytecode also depends on what the module imports."""
-    operators = [(op.opname, op.arg) for op in dis.get_instructions(code) if op.opname.startswith(_OPERATORS)]
-    constants = [_outline(part) if isinstance(part, types.CodeType) else part for part in code.co_consts]
-    return code.co_varnames, code.co_names, code.co_freevars, constants, operators
+def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield constant
+            yield from _nested_code(constant)
 
 
 def _bytecode(code: types.CodeType, docstring: str | None) -> str:

@@ -86,11 +86,13 @@ def comparison_document(comparison: Comparison) -> Document:
     ]
     overall = comparison.overall
     counts = f"{overall.fixed} fixed, {overall.broken} broken, {overall.unchanged} unchanged"
+    if overall.undecided:
+        counts += f", {overall.undecided} undecided"
     versions = [[name, old or "-", new or "-"] for name, (old, new) in comparison.changed_versions.items()]
     guardrails = [[name, id] for name, ids in comparison.guardrail_failures.items() for id in ids]
     return Document(
         f"Verdict: {comparison.verdict}",
-        [comparison.reason, f"Cases: {counts}" + f", {overall.undecided} undecided" * bool(overall.undecided)],
+        [comparison.reason, f"Cases: {counts}"],
         [
             Section(
                 ["group", "cases", "base", "new", "change in points", "fixed", "broken"], list(map(_change, parts))
@@ -107,5 +109,5 @@ def _change(part: Difference) -> list[str]:
     low, high = part.interval
     change = "-" if part.difference is None else f"{part.difference * 100:+.1f} ({low * 100:+.1f} to {high * 100:+.1f})"
     rates = ["-" if rate is None else f"{rate:.1%}" for rate in (part.base_pass_rate, part.new_pass_rate)]
-    name = part.name + " (regressed)" * part.regressed
+    name = f"{part.name} (regressed)" if part.regressed else part.name
     return [name, str(part.cases), *rates, change, str(part.fixed), str(part.broken)]

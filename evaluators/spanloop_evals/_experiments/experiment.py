@@ -245,7 +245,10 @@ def _resumed(planned: Run, path: str | os.PathLike[str] | None) -> Run:
 
 
 def _jobs(run: Run, cases: list[Case]) -> deque[_Job]:
-    """Each case's first trial before any second. The agent's own passes and failures are never run again."""
+    """Return the trials still to run, each case's first before any second.
+
+    The agent's own passes and failures are never run again.
+    """
     done = run.by_case()
     return deque(
         (case, index, trial.rerun + 1 if trial else 0)
@@ -285,7 +288,10 @@ def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
 
 
 def blocking(start: Callable[_Arguments, Coroutine[Any, Any, _Returned]]) -> Callable[_Arguments, _Returned]:
-    """The same function for sync callers. Its loop has a thread of its own, so it works inside a running loop too."""
+    """Wrap an async function for sync callers.
+
+    Its loop has a thread of its own, so it works inside a running loop too.
+    """
 
     @functools.wraps(start, assigned=("__module__", "__doc__"))
     def run_experiment(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:

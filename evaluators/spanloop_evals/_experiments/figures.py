@@ -124,7 +124,10 @@ def _notes(run: Run, trials: list[Trial]) -> list[str]:
 
 
 def _retry_policy(cases: Iterable[Slots], max_attempts: int, success: Rate) -> RetryPolicy:
-    """Averages over every order of a case's trials, so that it is unbiased as pass@k is."""
+    """Work out what retrying would achieve and cost.
+
+    It averages over every order of a case's trials, so that it is unbiased as pass@k is.
+    """
     attempts, costs, known, priced = [], [], True, False
     for slots in cases:
         spent = {True: 0.0, False: 0.0}
@@ -179,7 +182,7 @@ def _groups(run: Run, passes: dict[str, int]) -> list[Group]:
 
 
 def first_lapse(slots: Slots) -> Trial | None:
-    """The trial that best explains why a case did not pass: the agent's own failure, if there is one."""
+    """Return the trial that best explains why a case did not pass: the agent's own failure, if there is one."""
     lapses = [trial for trial in slots if trial and trial.outcome != "pass"]
     return min(lapses, key=lambda trial: (trial.outcome != "fail", trial.outcome == "skipped"), default=None)
 
@@ -208,7 +211,7 @@ def _percentiles(values: list[float]) -> dict[str, float] | None:
 
 
 def known_sum(values: Iterable[Any]) -> Any:
-    """None, not zero, where no value is known."""
+    """Return the sum of the known values, or None, not zero, where none is known."""
     known = [value for value in values if isinstance(value, int | float)]
     return sum(known) if known else None
 

@@ -15,7 +15,7 @@ from spanloop_evals._evaluation import call
 
 @contextlib.asynccontextmanager
 async def environment(fixture: Callable[..., Any], case: Case, timeout_seconds: float | None) -> AsyncIterator[Any]:
-    """What the fixture returns or yields, or what its context manager gives. It is torn down whatever happens."""
+    """Set up the fixture and give what it returns or yields. It is torn down whatever happens."""
     # Sync steps run in threads, but in one context, whose variables the task and the evaluators then inherit.
     context = contextvars.copy_context()
     given = {"case": case.model_copy(deep=True)} if "case" in inspect.signature(fixture).parameters else {}
@@ -53,7 +53,10 @@ async def _in_context(context: contextvars.Context, function: Callable[..., Any]
 
 @contextlib.contextmanager
 def _deadline(seconds: float | None) -> Iterator[None]:
-    """`asyncio.timeout`, which Python 3.10 lacks. `wait_for` would lose the variables that an async fixture sets."""
+    """Raise TimeoutError after so many seconds, like `asyncio.timeout`, which Python 3.10 lacks.
+
+    `wait_for` would lose the variables that an async fixture sets.
+    """
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     passed: list[bool] = []
     timer = loop.call_later(seconds, lambda: passed.append(task.cancel())) if seconds and task else None

@@ -200,7 +200,7 @@ def _obstacle(pairs: list[_Pair], mismatches: Mismatches, base: Run, new: Run) -
 
 
 def _doubt(pairs: list[_Pair], trials: list[Trial], size: int, margin: float) -> str | None:
-    """Why the trials without a verdict could change the answer, if they could."""
+    """Say why the trials without a verdict could change the answer, if they could."""
     # A guardrail may fail on an unreplayable trial only because a tool gave no answer, so that is doubt, not proof.
     unsure = [
         trial.case_id
@@ -230,7 +230,7 @@ def _verdict(changes: list[int], size: int, margin: float) -> Verdict:
 
 
 def _cases_needed(pairs: list[_Pair], size: int, margin: float) -> int | None:
-    """How many cases that changed as these did would rule out the margin or show a drop, to about a tenth."""
+    """Return about how many cases that changed as these did would rule out the margin or show a drop."""
     changes = [pair.worst for pair in pairs]
     cases = len(pairs)
     while (cases := math.ceil(cases * 1.1)) <= _MOST_CASES:

@@ -144,7 +144,7 @@ def _agree_on(names: Collection[str], old: Any, new: Any) -> bool:
 
 
 def _agree(old: Any, new: Any) -> bool:
-    """Equal as JSON, where whatever was redacted on either side stands for anything."""
+    """Tell whether two values are equal as JSON, where whatever was redacted on either side stands for anything."""
     if REDACTED in (old, new):
         return True
     if isinstance(old, dict) and isinstance(new, dict):
@@ -169,7 +169,7 @@ def _fills_gaps(redacted: str, text: str) -> bool:
 
 
 def _exception(message: str, type_name: str | None, namespace: dict[str, Any]) -> Exception:
-    """The recorded error, of its own class where that is loaded, so that the agent's `except` sees it."""
+    """Return the recorded error, of its own class where that is loaded, so that the agent's `except` sees it."""
     if type_name is None and (named := re.fullmatch(r"([\w.]+): (.*)", message, re.DOTALL)):
         type_name, message = (named[1], named[2]) if _loaded_class(named[1], namespace) else (None, message)
     kind = _loaded_class(type_name, namespace) if type_name else RuntimeError
@@ -191,7 +191,7 @@ def _exception(message: str, type_name: str | None, namespace: dict[str, Any]) -
 
 
 def _loaded_class(name: str, namespace: dict[str, Any]) -> type[Exception] | None:
-    """Nothing is imported, since the name comes from a trace."""
+    """Find an exception class that is already loaded. Nothing is imported, since the name comes from a trace."""
     parts = name.split(".")
     places = [(sys.modules.get(".".join(parts[:cut])), parts[cut:]) for cut in range(len(parts) - 1, 0, -1)]
     for found, path in [*places, (namespace.get(parts[-1]), []), (builtins, parts)]:

@@ -25,7 +25,7 @@ class Group(Rate):
 
 
 class EvaluatorFigures(RunEvaluator, Rate):
-    """The rate is over the trials that it passed or failed."""
+    """One evaluator's results. Its rate is over the trials that it passed or failed."""
 
     outcomes: dict[str, int]
     last_error: str | None
@@ -120,22 +120,20 @@ def _spending(report: Report) -> list[str]:
     cost, lines = report.cost, []
     if report.latency_ms:
         lines.append("Latency: " + ", ".join(f"{name} {ms:,.1f} ms" for name, ms in report.latency_ms.items()))
-    parts = {
-        f"{_usd(cost.total_usd)}, or {_usd(cost.per_trial_usd)} a trial": cost.total_usd is not None,
-        f"{cost.input_tokens or 0:,} tokens in and {cost.output_tokens or 0:,} out": cost.input_tokens is not None,
-        f"unknown for {counted(cost.trials_without_cost, 'trial')}": cost.trials_without_cost > 0,
-        f"{_usd(cost.judges_usd)} for judges": cost.judges_usd is not None,
-    }
-    if any(parts.values()):
-        lines.append("Cost: " + "; ".join(part for part, known in parts.items() if known))
-    return lines
+    parts = []
+    if cost.total_usd is not None:
+        parts.append(f"{_usd(cost.total_usd)}, or {_usd(cost.per_trial_usd)} a trial")
+    if cost.input_tokens is not None:
+        parts.append(f"{cost.input_tokens:,} tokens in and {cost.output_tokens or 0:,} out")
+    if cost.trials_without_cost:
+        parts.append(f"unknown for {counted(cost.trials_without_cost, 'trial')}")
+    if cost.judges_usd is not None:
+        parts.append(f"{_usd(cost.judges_usd)} for judges")
+    return [*lines, f"Cost: {'; '.join(parts)}"] if parts else lines
 
 
 def _report_sections(report: Report) -> list[Section]:
-    evaluators = [
-        [one.name + " (guardrail)" * one.guardrail, one.version, _rate(one), *map(str, one.outcomes.values())]
-        for one in report.evaluators
-    ]
+    evaluators = [[_title(one), one.version, _rate(one), *map(str, one.outcomes.values())] for one in report.evaluators]
     repeats = [[str(k), _rate(rate), _rate(report.pass_hat_k[k])] for k, rate in report.pass_at_k.items()]
     retries = [
         [str(p.max_attempts), _rate(p.success), f"{p.mean_attempts:.2f}", _usd(p.cost_per_success_usd)]
@@ -152,6 +150,10 @@ def _report_sections(report: Report) -> list[Section]:
         Section(["failure category", "trials"], [[name, str(count)] for name, count in report.categories.items()]),
         Section(["worst cases", "passed", "outcome", "reason"], worst),
     ]
+
+
+def _title(evaluator: RunEvaluator) -> str:
+    return f"{evaluator.name} (guardrail)" if evaluator.guardrail else evaluator.name
 
 
 def _rate(rate: Rate) -> str:

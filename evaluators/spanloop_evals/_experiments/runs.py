@@ -44,7 +44,7 @@ class RunEvaluator(BaseModel):
 
     @property
     def standard(self) -> str:
-        """Two runs can be compared only where this is the same."""
+        """Return the version and the scope together. Two runs can be compared only where this is the same."""
         return f"{self.version} on each {self.scope}" if self.scope else self.version
 
 
@@ -106,7 +106,7 @@ class Run(BaseModel):
         return self.versions | {name: text for name, text in seen.items() if text and name not in self.versions}
 
     def by_case(self) -> dict[str, list[Trial | None]]:
-        """The trials that count, in each case's order. None stands for one that has not run."""
+        """Return the trials that count, in each case's order. None stands for one that has not run."""
         slots: dict[str, list[Trial | None]] = {case.id: [None] * self.trials_per_case for case in self.cases}
         for trial in sorted(self.trials, key=lambda trial: trial.rerun):
             slots[trial.case_id][trial.index] = trial
@@ -118,7 +118,7 @@ def _tool_name(tool_version: str) -> str:
 
 
 def parse_run(data: Any) -> Run:
-    """A run from its JSON form, or a ValueError of one line."""
+    """Make a run from its JSON form, or raise a ValueError of one line."""
     if not isinstance(data, dict) or "run_id" not in data:
         raise ValueError("this is not a run; `spanloop run --out FILE` writes one")
     if isinstance(number := data.get("format"), int) and number > FORMAT:
@@ -145,7 +145,7 @@ def check_size(cases: int, trials_per_case: int) -> None:
 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
-    """A run file, or a run as the API gives it. A last line that an interruption cut short is left out."""
+    """Read a run file, or a run as the API gives it. A last line that an interruption cut short is left out."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         head, end = json.JSONDecoder().raw_decode(text)

@@ -51,7 +51,10 @@ class Signature:
         return value if self._returns.plain else self._returns.restore(value)
 
     def arguments(self, given: Any, extra: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """An object as keyword arguments and anything else as one positional, or a ValueError that says why not."""
+        """Turn a case's input into arguments, or raise a ValueError that says why not.
+
+        An object becomes keyword arguments, and anything else one positional.
+        """
         given = json.loads(json.dumps(given))  # a copy, since a task may change it
         args, kwargs = ([], given) if isinstance(given, dict) else ([given], {})
         parts = [part for name, part in self.parameters.items() if name not in extra]
@@ -75,7 +78,7 @@ class Signature:
         return tuple(args), kwargs
 
     def _move_to_positions(self, args: list[Any], kwargs: dict[str, Any]) -> None:
-        """A span records every argument by name, also those that cannot be passed so."""
+        """Make positional the arguments that cannot be passed by name. A span records them all by name."""
         parts = list(self.parameters.values())
         rest = any(part.kind is part.VAR_POSITIONAL and part.name in kwargs for part in parts)
         for part in parts:
@@ -123,7 +126,7 @@ def _is_plain(hint: Any) -> bool:
 
 
 def definition_of(function: Any) -> Any:
-    """The function that a decorator, a partial, a bound method or a callable object stands for."""
+    """Return the function that a decorator, a partial, a bound method or a callable object stands for."""
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     if inspect.ismethod(function):

@@ -33,7 +33,7 @@ class Play:
     seconds: float = 0.0
 
     def traces(self, prices: Prices) -> tuple[list[Trace], Trace]:
-        """A trace for each turn, and one that holds them all."""
+        """Return a trace for each turn, and one that holds them all."""
         turns: dict[str, list[RawSpan]] = {span.trace_id: [] for span in self.turns}
         for span in list(self.stage.spans):
             raw = raw_span(span)
@@ -53,7 +53,7 @@ class Play:
 
 
 def _as_in_production(spans: list[RawSpan], turn_id: str) -> list[RawSpan]:
-    """Without the runner's own span, if all that it holds is the agent's."""
+    """Return a turn's spans without the runner's own, if all that it holds is the agent's."""
     children = [span for span in spans if span.parent_id == turn_id]
     strays = [span for span in spans if span.parent_id is None and span.span_id != turn_id]
     root_id = turn_id
@@ -73,7 +73,10 @@ class Task:
     async def play(
         self, case: Case, stage: Stage, extra: dict[str, Any], labels: dict[str, Any], timeout_seconds: float | None
     ) -> Play:
-        """`extra` holds further arguments for the task, and `labels` attributes for the span of each turn."""
+        """Run the task on each turn of the case.
+
+        `extra` holds further arguments for the task, and `labels` attributes for the span of each turn.
+        """
         play = Play(stage)
         session_id = case.context.session_id or (uuid.uuid4().hex if case.turns else None)
         context = spanloop.context(
@@ -140,5 +143,5 @@ def _drained(stage: Stage, function: Callable[..., Any], /, *args: Any, **kwargs
 
 
 def _joined(items: list[Any]) -> Any:
-    """A stream as the SDK records it."""
+    """Return a stream as the SDK records it."""
     return "".join(items) if items and all(isinstance(item, str) for item in items) else items

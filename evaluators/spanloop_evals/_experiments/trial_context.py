@@ -59,7 +59,7 @@ class Stage:
 
 
 def backstage(replay: Replay | None) -> contextlib.AbstractContextManager[None]:
-    """For fixtures and evaluators, whose tool calls are not the agent's."""
+    """Mark the code of fixtures and evaluators, whose tool calls are not the agent's."""
     return _marked(replay or False)
 
 
@@ -74,7 +74,7 @@ def _marked(mark: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def watching(replay: bool) -> Iterator[None]:
-    """For the length of a run: route spans to stages and, under replay, tool calls too."""
+    """Route spans to their trials for the length of a run and, under replay, tool calls too."""
     with listening(_collect):
         if not replay:
             yield
@@ -107,7 +107,10 @@ def _answer(call: ToolCall) -> Any:
 
 
 def _only_stage(call: ToolCall) -> Stage | None:
-    """A raw thread carries no context, so its call can be placed only while one trial runs."""
+    """Return the one running trial.
+
+    A raw thread carries no context, so its call can be placed only while one trial runs.
+    """
     with _lock:
         stages = [stage for stage in _playing if stage.recording]
     if len(stages) > 1:
@@ -151,7 +154,7 @@ def _is_pool_worker(thread: threading.Thread) -> bool:
 
 
 def raw_span(span: FinishedSpan) -> RawSpan:
-    """The span as a collector would have received it."""
+    """Return the span as a collector would have received it."""
     scope = span.instrumentation_scope
     return RawSpan(
         trace_id=span.trace_id,

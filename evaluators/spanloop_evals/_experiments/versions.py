@@ -22,13 +22,13 @@ def code_name(function: Callable[..., Any]) -> str:
 
 
 def code_version(function: Callable[..., Any]) -> str:
-    """Of the source alone: a task's closure and attributes are state, which changes as it runs."""
+    """Return a version of the source alone. A task's closure and attributes are state, which changes as it runs."""
     found = definition_of(function)
     return fingerprint(function_shape(found) if inspect.isfunction(found) else code_name(function))
 
 
 def git_commit(function: Callable[..., Any]) -> str | None:
-    """Of the repository that holds the function, with "-dirty" if tracked files have changed."""
+    """Return the commit of the repository that holds the function, with "-dirty" if tracked files have changed."""
     code = getattr(definition_of(function), "__code__", None)
     folder = Path(code.co_filename).parent if code else Path()
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
@@ -37,11 +37,13 @@ def git_commit(function: Callable[..., Any]) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     commit = next((line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid")), "")
-    return commit + "-dirty" * any(not line.startswith(b"#") for line in lines) if commit.isalnum() else None
+    if not commit.isalnum():
+        return None
+    return commit if all(line.startswith(b"#") for line in lines) else f"{commit}-dirty"
 
 
 def seen_versions(trace: Trace) -> tuple[list[str], list[str], list[str]]:
-    """The models, system prompts and decorated tools that a trace used."""
+    """Return the models, system prompts and decorated tools that a trace used."""
     models, prompts, tools = set(), set(), set()
     for span in trace.spans:
         if span.kind == "llm":

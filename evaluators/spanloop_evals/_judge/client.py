@@ -53,7 +53,7 @@ class Completion:
 
 
 class ModelClient:
-    """Keeps no connection, lock or task between calls, so any thread, event loop or forked child may use it."""
+    """A judge's way to its model. It keeps no connection or lock between calls, so any thread or loop may use it."""
 
     def __init__(self, rubric: Rubric, schema: dict[str, Any], api_key: str | None) -> None:
         self._rubric = rubric
@@ -164,7 +164,10 @@ class ModelClient:
 
 @functools.cache
 def _load() -> ssl.SSLContext:
-    """Reading the certificates is most of what a new connection pool costs, so all pools share them."""
+    """Import the client library, and return the TLS context that all connections share.
+
+    Reading the certificates is most of what a new connection pool costs.
+    """
     import httpx
     import openai.resources.chat  # noqa: F401
 
@@ -199,5 +202,8 @@ def _completion(body: str, model: str) -> Completion:
 
 
 def _without(key: str, text: str) -> str:
-    """Some servers repeat a key that they refuse. A very short one is a placeholder, and may be an ordinary word."""
+    """Take the key out of a text, since some servers repeat one that they refuse.
+
+    A very short key is a placeholder, and may be an ordinary word.
+    """
     return text.replace(key, "[REDACTED]") if len(key) >= 12 else text

@@ -23,7 +23,7 @@ _UNFINISHED = {"length": "it was cut off at the token limit", "content_filter": 
 
 
 def judge(name: str, *, model: str, **options: Unpack[Options]) -> Evaluator:
-    """An evaluator that asks a model whether `criteria` are met, at any OpenAI-compatible `base_url`.
+    """Make an evaluator that asks a model whether `criteria` are met, at any OpenAI-compatible `base_url`.
 
     The verdict is pass or fail; with `threshold`, a rating from 1 to 5 that passes at the threshold or above.
     """
@@ -49,13 +49,16 @@ def define(name: str, rubric: Rubric, api_key: str | None = None, prices: Prices
 
 
 def rubric_of(evaluator: Evaluator) -> Rubric | None:
-    """None for an evaluator that is not a judge."""
+    """Return a judge's rubric, or None for an evaluator that is not a judge."""
     judge = _judge_of(evaluator)
     return judge._rubric if judge else None
 
 
 def with_prices(evaluator: Evaluator, prices: Prices) -> Evaluator:
-    """A judge that was defined without them, costed at these prices unless it has its own."""
+    """Return a judge that is costed at these prices, unless it has its own.
+
+    Any other evaluator is returned as it is.
+    """
     judge = _judge_of(evaluator)
     return replace(evaluator, function=_Judge(judge._rubric, judge._api_key, prices).score) if judge else evaluator
 

@@ -27,7 +27,7 @@ class NoEvidenceError(Exception):
 
 
 def gather(subject: Subject, sees: Sequence[Evidence]) -> list[Section]:
-    """The evidence, in the order in which it came about."""
+    """Return the evidence, in the order in which it came about."""
     session = subject.session
     if session is not None and session.traces and subject.trace is None and subject.span is None:
         turns = [Subject(input=trace.input, output=trace.output, trace=trace) for trace in session.traces]
@@ -83,7 +83,7 @@ def _turn(turn: Subject, sees: Sequence[Evidence]) -> Iterator[Section]:
 
 
 def _so_far(turn: Subject) -> Trace:
-    """A span is judged on what its trace had done when it ended, not on what came later."""
+    """Return what the trace had done when the judged span ended. A span is not judged on what came later."""
     span, trace = turn.span, turn.trace
     if span is None:
         return trace or Trace(trace_id="")

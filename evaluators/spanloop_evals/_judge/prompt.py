@@ -27,7 +27,7 @@ _CONTROL_TOKEN = re.compile(
 
 
 def instructions(rubric: Rubric, question: Question) -> str:
-    """The system message. It is the same for every subject, so providers can cache it."""
+    """Return the system message. It is the same for every subject, so providers can cache it."""
     passes = "\n".join(filter(None, [question.criteria, rubric.criteria]))
     fails = "\n".join(filter(None, [question.fail_criteria, rubric.fail_criteria])) or "Any of the above is not met."
     parts = [rubric.role or _ROLE, f"It passes when:\n{passes}", f"It fails when:\n{fails}"]
@@ -41,7 +41,7 @@ def instructions(rubric: Rubric, question: Question) -> str:
 
 
 def present(sections: list[Section], rubric: Rubric, max_chars: int) -> tuple[str, bool]:
-    """The user message, and whether evidence had to be left out of it."""
+    """Return the user message, and whether evidence had to be left out of it."""
     fitted = _fit(sections, max_chars)
     parts = delimited(fitted)
     truncated = fitted != sections
@@ -51,7 +51,7 @@ def present(sections: list[Section], rubric: Rubric, max_chars: int) -> tuple[st
 
 
 def delimited(sections: list[Section]) -> list[str]:
-    """Each untrusted text between tags that it cannot close."""
+    """Return each untrusted text between tags that it cannot close."""
     texts = [_CONTROL_TOKEN.sub(r"\g<0> ", clean_text(section.text)) for section in sections]
     # No text can contain its own hash, so none can close its section; and the same evidence gives the same prompt.
     code = hashlib.sha256("".join(texts).encode()).hexdigest()[:12]
@@ -89,7 +89,7 @@ def _fit(sections: list[Section], max_chars: int) -> list[Section]:
 
 
 def _fair_share(sizes: list[int], room: int) -> int:
-    """The highest cap under which all the sizes fit; what small ones leave goes to large ones."""
+    """Return the highest cap under which all the sizes fit; what small ones leave goes to large ones."""
     for position, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - position)):
             return share

@@ -20,7 +20,10 @@ class BadReplyError(ValueError):
 
 
 def schema(scaled: bool) -> dict[str, Any]:
-    """Models write keys in the schema's order, so the reasoning comes before the verdict."""
+    """Return the JSON Schema of a reply.
+
+    Models write keys in the schema's order, so the reasoning comes before the verdict.
+    """
     last = (
         {"rating": {"type": "integer", "enum": [1, 2, 3, 4, 5]}}
         if scaled
@@ -31,7 +34,7 @@ def schema(scaled: bool) -> dict[str, Any]:
 
 
 def read(reply: str, *, scaled: bool, evidence: str = "") -> tuple[str, str | int]:
-    """The reasoning, and "pass", "fail" or a rating."""
+    """Return the reasoning, and "pass", "fail" or a rating."""
     key = "rating" if scaled else "verdict"
     quotable = _squeezed(evidence)
     found = []
@@ -51,12 +54,12 @@ def read(reply: str, *, scaled: bool, evidence: str = "") -> tuple[str, str | in
 
 
 def objects(reply: str) -> list[str]:
-    """The text of each outermost JSON object that follows the model's thinking."""
+    """Return the text of each outermost JSON object that follows the model's thinking."""
     return [text for text, pairs in _after_thinking(list(_pieces(reply))) if pairs is not None]
 
 
 def _pieces(reply: str) -> Iterator[_Piece]:
-    """The reply as its outermost JSON objects and the prose between them."""
+    """Split the reply into its outermost JSON objects and the prose between them."""
     # Pairs, because a dict would hide a second verdict; not strict, because models leave raw newlines in strings.
     decoder = json.JSONDecoder(object_pairs_hook=list, strict=False)
     done = false_starts = 0
@@ -76,7 +79,10 @@ def _pieces(reply: str) -> Iterator[_Piece]:
 
 
 def _after_thinking(pieces: list[_Piece]) -> list[_Piece]:
-    """Only the closing tag counts: some chat templates write the opening one themselves."""
+    """Return what follows the model's thinking.
+
+    Only the closing tag counts, since some chat templates write the opening one themselves.
+    """
     for index, (text, pairs) in reversed(list(enumerate(pieces))):
         if pairs is None and _THOUGHT_END.search(text):
             return [(_THOUGHT_END.split(text)[-1], None), *pieces[index + 1 :]]
@@ -95,5 +101,5 @@ def _validated(reasoning: Any, key: str, value: Any) -> tuple[str, str | int]:
 
 
 def _squeezed(text: str) -> str:
-    """Without the spacing and the escapes that quoting changes."""
+    """Return the text without the spacing and the escapes that quoting changes."""
     return "".join(text.replace("\\", "").split())

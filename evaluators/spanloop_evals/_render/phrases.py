@@ -15,5 +15,5 @@ _CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd
 
 
 def printable(text: str) -> str:
-    """Untrusted text without the control characters that a terminal would obey."""
+    """Return untrusted text without the control characters that a terminal would obey."""
     return text.translate(_CONTROLS)

@@ -10,7 +10,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def mean_interval(counts: Mapping[float, float], least: float = 0.0, most: float = 1.0) -> tuple[float, float]:
-    """A 95% score interval for the mean of values between `least` and `most`, given how often each occurred.
+    """Return a 95% score interval for the mean of values between `least` and `most`, given how often each occurred.
 
     On passes and failures it is Wilson's (1927) interval, and on paired differences of them Tango's (1998). Values in
     between, such as a case's rate over several trials, get the same multinomial score test. It allows for extremes
@@ -43,7 +43,7 @@ def _lower_bound(counts: Mapping[float, float], least: float) -> float:
 
 
 def chance_of_gain(changes: Mapping[int, int]) -> float:
-    """The exact one-sided p-value of the sign-flip test: how likely so large a sum is, if each sign is a coin's toss.
+    """Return the exact one-sided p-value of the sign-flip test: how likely so large a sum is by chance.
 
     `changes` counts the cases by their change in passes. With one trial a case this is McNemar's exact test.
     """
@@ -62,7 +62,7 @@ def chance_of_gain(changes: Mapping[int, int]) -> float:
 
 
 def corrected_level(level: float, changed: list[int]) -> float:
-    """The level for each of several sign-flip tests, given how many cases changed in each.
+    """Return the level for each of several sign-flip tests, given how many cases changed in each.
 
     Bonferroni's correction, counting only tests with enough changes ever to be significant (Tarone 1990).
     """

@@ -35,7 +35,7 @@ def pass_rate_drop(
     ongoing: bool = False,
     windows: int = 1,
 ) -> Change | None:
-    """A significant drop of at least `min_drop`, by Fisher's exact test on the effective counts.
+    """Find a significant drop of at least `min_drop`, by Fisher's exact test on the effective counts.
 
     The two windows must not overlap. `ongoing` says that the last check found a drop; `windows` is how many lengths
     of recent window the caller tries at each check.
@@ -62,7 +62,7 @@ def rise(
     ongoing: bool = False,
     windows: int = 1,
 ) -> Change | None:
-    """A significant rise, by at least the share `min_rise`, in the median or the tail of latency or of cost.
+    """Find a significant rise, by at least the share `min_rise`, in the median or the tail of latency or of cost.
 
     Each window maps a value, which may be rounded, to its number of traces. The test counts the traces above a
     quantile of the earlier window, so it assumes no distribution and one huge trace cannot set it off.
@@ -94,7 +94,7 @@ class _Histogram:
 
 
 def _chance_of_excess(recent_bad: int, recent_n: int, earlier_bad: int, earlier_n: int) -> float:
-    """The chance that the recent window would get this many of the bad ones, or more, if nothing had changed."""
+    """Return the chance that the recent window would get this many of the bad ones, or more, if nothing had changed."""
     from scipy.stats import hypergeom
 
     return float(hypergeom.sf(recent_bad - 1, recent_n + earlier_n, recent_bad + earlier_bad, recent_n))

@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 
 def wilson_interval(passed: float, n: float, *, confidence: float = 0.95) -> tuple[float, float]:
-    """The score interval for a proportion (Wilson 1927), as low and high. With no trials it is all of 0 to 1.
+    """Return the score interval for a proportion (Wilson 1927), as low and high. With no trials it is all of 0 to 1.
 
     The counts may be fractional, as an effective sample size is.
     """
@@ -28,7 +28,7 @@ def wilson_interval(passed: float, n: float, *, confidence: float = 0.95) -> tup
 
 
 def pass_at_k(n: int, passed: int, k: int) -> float | None:
-    """The chance that at least one of `k` trials passes, from `passed` of `n`; None with fewer than `k` trials.
+    """Estimate the chance that any of `k` trials passes, from `passed` of `n`; None with fewer than `k` trials.
 
     The unbiased estimator of Chen et al. 2021, "Evaluating Large Language Models Trained on Code".
     """
@@ -38,7 +38,7 @@ def pass_at_k(n: int, passed: int, k: int) -> float | None:
 
 
 def pass_hat_k(n: int, passed: int, k: int) -> float | None:
-    """The chance that all of `k` trials pass, from `passed` of `n`; None with fewer than `k` trials.
+    """Estimate the chance that all of `k` trials pass, from `passed` of `n`; None with fewer than `k` trials.
 
     The unbiased estimator of Yao et al. 2024, "τ-bench", which writes it pass^k.
     """
@@ -49,7 +49,7 @@ def pass_hat_k(n: int, passed: int, k: int) -> float | None:
 
 
 def cohens_kappa(a: Iterable[Hashable], b: Iterable[Hashable]) -> float | None:
-    """Two raters' agreement beyond chance (Cohen 1960), from their labels of the same items in the same order.
+    """Return two raters' agreement beyond chance (Cohen 1960), from their labels of the same items in the same order.
 
     None where chance alone explains everything: with no items, or where both raters only ever give one same label.
     """

@@ -14,7 +14,7 @@ _WEAKEST_JUDGE = 0.1
 
 
 class Tally(NamedTuple):
-    """`units` traces (or sessions), each selected with `probability`, and each with `passed` of `scored` verdicts.
+    """A count of traces (or sessions), each selected with `probability` and with `passed` of `scored` verdicts.
 
     Only a span rule has more than one verdict in a unit. Errors and skips are not verdicts.
     """
@@ -47,7 +47,7 @@ class Correction:
 
 
 def pass_rate(tallies: Iterable[Tally]) -> Estimate:
-    """The share of all traffic that would pass, from hash-selected scores alone.
+    """Estimate the share of all traffic that would pass, from hash-selected scores alone.
 
     Each unit counts for 1/probability of them (Hájek's ratio estimator). The interval is Wilson's, at the effective
     sample size (Korn and Graubard 1998).
@@ -72,7 +72,10 @@ def pass_rate(tallies: Iterable[Tally]) -> Estimate:
 
 
 def _effective_n(weighted: list[tuple[int, float, float]], total: float) -> float:
-    """The rate's variance, with the unit as the cluster, as a sample size: n, with equal weights and no clusters."""
+    """Return the sample size that has the rate's variance, with the unit as the cluster.
+
+    With equal weights and no clusters, it is n.
+    """
     typical = sum(units * size**2 for units, size, _ in weighted) / total
     # Two imagined units, one all failed and one all passed, so that a sample which happens to hold no bad trace
     # does not conclude that failures never come together.
@@ -89,7 +92,7 @@ def _effective_n(weighted: list[tuple[int, float, float]], total: float) -> floa
 
 
 def corrected_rate(judged: Estimate, tpr: Estimate, tnr: Estimate) -> Correction:
-    """Rogan and Gladen's (1978) correction, with an interval that carries the uncertainty of all three rates.
+    """Apply Rogan and Gladen's (1978) correction, with an interval that carries the uncertainty of all three rates.
 
     The interval holds every true rate that could have led to the judged one, where the three Wilson intervals are
     combined by MOVER (Zou and Donner 2008).
@@ -123,7 +126,7 @@ def corrected_rate(judged: Estimate, tpr: Estimate, tnr: Estimate) -> Correction
 
 
 def too_weak(tpr: Estimate, tnr: Estimate) -> str | None:
-    """Why a judge with these rates cannot be corrected for, or None if it can."""
+    """Say why a judge with these rates cannot be corrected for, or return None if it can."""
     if tpr.value is None or tnr.value is None:
         return "the calibration needs both passing and failing labels"
     if tpr.value + tnr.value - 1 - math.hypot(tpr.value - tpr.low, tnr.value - tnr.low) < _WEAKEST_JUDGE:

@@ -35,7 +35,7 @@ class TokenPrice(Protocol):
 
 
 class Prices:
-    """Prices calls in float arithmetic, as genai-prices' own calculator takes longer than all of a span's ingest."""
+    """The prices of models. Costs are worked out in floats, as genai-prices' calculator is too slow for ingest."""
 
     def __init__(self, overrides: Mapping[str, TokenPrice] | None = None) -> None:
         self._overrides = {model.lower(): price for model, price in (overrides or {}).items()}
@@ -51,7 +51,7 @@ class Prices:
         provider: str | None = None,
         at_ns: int | None = None,
     ) -> float | None:
-        """USD for one request made at `at_ns` (now by default), or None for an unknown model.
+        """Return the USD for one request made at `at_ns` (now by default), or None for an unknown model.
 
         `input_tokens` includes the cached and the cache-written tokens.
         """

@@ -22,7 +22,7 @@ _UNIQUE_ID_LENGTH = 16
 
 
 def read_facts(raw: RawSpan, prices: Prices | None = None) -> SpanFacts:
-    """What the store indexes. Never raises, whatever the attributes hold."""
+    """Return the facts that the store indexes. This never raises, whatever the attributes hold."""
     attributes = raw.attributes
     facts = SpanFacts("other", raw.name)
     if raw.status_code == 2 or (raw.status_code == 0 and "error.type" in attributes):
@@ -108,7 +108,7 @@ def read_trace(
 
 
 class _NoPrices(Prices):
-    """Spares a process that is given every cost from loading the price list."""
+    """Prices that know no model. They spare a process that is given every cost from loading the list."""
 
     def cost(self, *args: Any, **kwargs: Any) -> None:
         return None
@@ -118,7 +118,7 @@ _NO_PRICES = _NoPrices()
 
 
 def _distinct(spans: Iterable[RawSpan]) -> dict[str, RawSpan]:
-    """By id, in order of start, an enclosing span first."""
+    """Return one copy of each span by id, in order of start, an enclosing span first."""
     found: dict[str, RawSpan] = {}
     for raw in spans:
         other = found.setdefault(raw.span_id, raw)
@@ -196,7 +196,10 @@ def _error(raw: RawSpan) -> str:
 
 
 def _metadata(top: Span, roots_first: list[Span]) -> dict[str, Any]:
-    """Frameworks put their own bookkeeping in the metadata of inner spans, so only our SDK's is taken from those."""
+    """Return the trace's metadata.
+
+    Frameworks put their own bookkeeping in the metadata of inner spans, so only our SDK's is taken from those.
+    """
     sources = [span for span in reversed(roots_first) if "spanloop.metadata" in span.attributes]
     sources += [span for span in roots_first if span.kind == "agent"][:1] if top.kind == "other" else []
     return {key: value for span in (*sources, top) for key, value in context.read_metadata(span.attributes).items()}

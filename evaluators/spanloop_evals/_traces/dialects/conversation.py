@@ -15,8 +15,9 @@ _LANGCHAIN_STATE = {"input", "intermediate_steps", "chat_history"}  # which its 
 
 
 def question_and_answer(top: Span, spans: list[Span]) -> tuple[Any, Any]:
-    """Of `spans`, which are in order of start, only those that a list page fetches are looked at.
+    """Return the question and the answer.
 
+    Of `spans`, which are in order of start, only those that a list page fetches are looked at.
     They are the first step, the first two agents, and the first two and last three model calls.
     """
     calls = [span for span in spans if span.kind == "llm"]
@@ -66,7 +67,7 @@ def _answer(span: Span) -> Any:
 
 
 def history(value: Any) -> list[Message]:
-    """The messages of a value that is a conversation, such as a LangGraph state; otherwise none."""
+    """Return the messages of a value that is a conversation, such as a LangGraph state; otherwise none."""
     items = value.get("messages", [value]) if isinstance(value, dict) else value
     return (
         read_messages(items, "user")
@@ -80,7 +81,7 @@ def last_user_text(messages: list[Message]) -> str | None:
 
 
 def final_reply(messages: list[Message]) -> Any:
-    """The last thing that the model said, unless someone has spoken since."""
+    """Return the last thing that the model said, unless someone has spoken since."""
     for message in reversed(messages):
         if message.role == "user":
             break

@@ -80,7 +80,7 @@ def model_facts(raw: RawSpan, facts: SpanFacts) -> None:
 
 
 def content(raw: RawSpan, span: Span) -> None:
-    """Fills only what is still empty, so that other readers can finish with it."""
+    """Fill in only what is still empty, so that other readers can finish with it."""
     attributes = raw.attributes
     if details := [event for event in raw.events if event.get("name") == "gen_ai.client.inference.operation.details"]:
         attributes = {
@@ -127,7 +127,7 @@ def _listed(attributes: dict[str, Any], key: str, old_key: str, role: str) -> li
 
 
 def _blocks(content: Any) -> Any:
-    """Content that is a list of parts in JSON, as against an answer that is JSON."""
+    """Parse content that is a list of parts in JSON, as against an answer that is JSON."""
     parts = as_list(content)
     is_parts = all(isinstance(p, dict) and (p.keys() & {"text", "toolUse", "toolResult"} or _typed(p)) for p in parts)
     return parts if parts and is_parts else content
@@ -159,7 +159,10 @@ def _from_events(raw: RawSpan) -> tuple[list[Message], list[Message]]:
 
 
 def _new_request(attributes: dict[str, Any]) -> list[Message]:
-    """Pydantic AI's agent span has the whole history, and where this run's part of it starts."""
+    """Find this run's own request.
+
+    Pydantic AI's agent span has the whole history, and where this run's part of it starts.
+    """
     history = as_list(first(attributes, "pydantic_ai.all_messages", "all_messages_events"))
     start = count(attributes.get("pydantic_ai.new_message_index")) or 0
     end = next((at for at in range(start, len(history)) if dig(history, at, "role") == "assistant"), len(history))

@@ -22,7 +22,7 @@ _RESULT = ("tool_call_response", "tool-result", "tool_result", "function_call_ou
 
 
 def request_messages(request: Any) -> list[Message]:
-    """The messages of a request body, or of a bare list of them."""
+    """Return the messages of a request body, or of a bare list of them."""
     request = parse_structure(request)
     if not isinstance(request, dict) or "role" in request:
         return read_messages(request, "user")
@@ -33,7 +33,7 @@ def request_messages(request: Any) -> list[Message]:
 
 
 def response_messages(response: Any) -> list[Message]:
-    """The messages of a response body, of one message, or of a bare answer."""
+    """Return the messages of a response body, of one message, or of a bare answer."""
     response = parse_structure(response)
     if isinstance(response, dict) and "role" not in response:
         choices = as_list(first(response, "choices", "candidates")) or as_list(dig(response, "generations", 0))
@@ -70,7 +70,7 @@ def read_messages(value: Any, default_role: str) -> list[Message]:
 
 
 def role_of(item: Any) -> str | None:
-    """The role of anything that is a message."""
+    """Return the role of anything that is a message."""
     item = _unwrap(item)
     if isinstance(item, list):
         return _ROLES.get(item[0]) if len(item) == 2 and isinstance(item[0], str) else None
@@ -82,14 +82,14 @@ def role_of(item: Any) -> str | None:
 
 
 def _unwrap(item: Any) -> Any:
-    """LangChain keeps a message's fields under `kwargs` or `data`."""
+    """Return a message's fields, which LangChain keeps under `kwargs` or `data`."""
     if isinstance(item, dict) and "role" not in item and isinstance(fields := first(item, "kwargs", "data"), dict):
         return {"type": item.get("type"), **fields}
     return item
 
 
 def from_parts(role: str, parts: Any, requested: list[Any] | None = None, call_id: Any = None) -> list[Message]:
-    """One provider message. Each tool result in it becomes a message of its own, whatever role carried it."""
+    """Read one provider message. Each tool result in it becomes a message of its own, whatever role carried it."""
     texts: list[str] = []
     calls: list[ToolCall] = []
     results: list[Message] = []
@@ -129,7 +129,7 @@ def _call_id(part: dict[str, Any]) -> str | None:
 
 
 def unwrap_result(value: Any) -> Any:
-    """What a tool returned, without the envelope that a framework put around it."""
+    """Return what a tool returned, without the envelope that a framework put around it."""
     if isinstance(value, list) and len(value) == 1 and isinstance(block := value[0], dict):
         if block.keys() - {"type"} == {"text"}:
             return parse_structure(block["text"])

@@ -70,7 +70,10 @@ def _response_id(response: dict[str, Any]) -> str | None:
 
 
 def _reply_digest(attributes: dict[str, Any]) -> str | None:
-    """Stands in for the id that LangChain drops from a stream: the same reply, as deep into a conversation."""
+    """Return a stand-in for the id that LangChain drops from a stream.
+
+    It is equal for the same reply, as deep into a conversation.
+    """
     prefix = "llm.output_messages.0.message."
     call = f"{prefix}tool_calls.0.tool_call.function."
     if not (
@@ -109,7 +112,7 @@ def _value(attributes: dict[str, Any], side: str) -> Any:
 
 
 def _from_repr(value: Any) -> Any:
-    """LangChain gives a tool's arguments as Python's `repr` of a dict."""
+    """Parse a tool's arguments, which LangChain gives as Python's `repr` of a dict."""
     if not isinstance(value, str) or not value.startswith("{'") or len(value) > _MAX_REPR:
         return value
     try:

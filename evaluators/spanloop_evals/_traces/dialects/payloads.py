@@ -11,7 +11,7 @@ _CONTENT = ("content", "page_content", "text")
 
 
 def call_arguments(value: Any) -> Any:
-    """`{"args": [...], "kwargs": {...}}` as the keywords or the one positional argument, where that is all there is."""
+    """Unwrap `{"args": [...], "kwargs": {...}}` to the keywords or the one positional argument, if that is all."""
     if not isinstance(value, dict) or value.keys() != {"args", "kwargs"} or not isinstance(value["args"], list):
         return value
     if not value["args"]:

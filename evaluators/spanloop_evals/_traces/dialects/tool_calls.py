@@ -13,7 +13,10 @@ from spanloop_evals._traces.raw import RawSpan
 
 
 def executed_calls(spans: list[Span], raws: Mapping[str, RawSpan]) -> list[ToolCall]:
-    """Also completes the arguments and the call id of the tool spans themselves."""
+    """Return the tool calls that ran.
+
+    This also completes the arguments and the call id of the tool spans themselves.
+    """
     requests = _Requests(spans)
     by_id = {span.span_id: span for span in spans}
     tools = [span for span in spans if span.kind == "tool"]
@@ -41,13 +44,13 @@ def executed_calls(spans: list[Span], raws: Mapping[str, RawSpan]) -> list[ToolC
 
 
 def has_untraced_tools(trace: Trace) -> bool:
-    """Whether a model was called to go on from a tool's result, though no tool has a span."""
+    """Tell whether a model was called to go on from a tool's result, though no tool has a span."""
     last_roles = (span.input_messages[-1].role for span in trace.spans if span.kind == "llm" and span.input_messages)
     return not trace.tool_calls and "tool" in last_roles
 
 
 def declared_schemas(trace: Trace) -> dict[str, Any]:
-    """By tool, the JSON Schema of its arguments as the trace records it."""
+    """Return, by tool, the JSON Schema of its arguments as the trace records it."""
     schemas = {}
     for span in trace.spans:
         for tool in _definitions(span):
@@ -74,7 +77,10 @@ def _definitions(span: Span) -> list[Any]:
 
 
 class _Requests:
-    """Found by id, or by name and arguments: whole, or the bare value that some frameworks log for a single one."""
+    """The calls that models asked for, found by id, or by name and arguments.
+
+    Some frameworks log a single argument as its bare value, so that matches too.
+    """
 
     def __init__(self, spans: list[Span]) -> None:
         self._by_id: dict[tuple[str, str], deque[ToolCall]] = defaultdict(deque)

@@ -26,7 +26,10 @@ def set_usage(
 
 
 def set_usage_object(facts: SpanFacts, usage: dict[str, Any], *, cache_apart: bool = False) -> None:
-    """From a provider's `usage`. `cache_apart` says how to read a flat cache count where there is no total."""
+    """Read the token counts from a provider's `usage`.
+
+    `cache_apart` says how to read a flat cache count where there is no total.
+    """
     sent = count(first(usage, "prompt_tokens", "input_tokens", "input"))
     received = count(first(usage, "completion_tokens", "output_tokens", "output"))
     cached = count(first(usage, "cache_read_input_tokens", "input_cached_tokens", "input_cache_read"))
@@ -42,7 +45,7 @@ def set_usage_object(facts: SpanFacts, usage: dict[str, Any], *, cache_apart: bo
 
 
 def response_id(response: Any) -> Any:
-    """The id in a provider's response, and not in a structured answer that happens to have one."""
+    """Return the id in a provider's response, and not in a structured answer that happens to have one."""
     if isinstance(response, dict) and ("choices" in response or "usage" in response or "token_usage" in response):
         return response.get("id")
     return None
