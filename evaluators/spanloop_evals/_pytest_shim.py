@@ -31,10 +31,10 @@ def pytest_generate_tests(metafunc: Any) -> None:
 
 def _cases(folder: Any, path: Any, **options: Any) -> list[Any]:
     from spanloop_evals._cases import filter_cases, read_cases
-    from spanloop_evals._experiments import keep_together
+    from spanloop_evals._experiments import remember_dataset
 
     reading = {name: options.pop(name) for name in ("columns", "encoding", "delimiter") if name in options}
-    keep_together(whole := read_cases(folder / path, **reading))
+    remember_dataset(whole := read_cases(folder / path, **reading))
     cases = filter_cases(whole, **options)
     if not cases:  # pytest would skip the test, and the build would pass
         raise ValueError(f"{path} has no cases{' that meet the filters' if options else ''}")

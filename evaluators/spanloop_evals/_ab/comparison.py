@@ -14,7 +14,7 @@ from spanloop_evals._render import counted
 from spanloop_evals._statistics import Tally, pass_rate, wilson_interval
 
 Kind = Literal["score", "feedback", "errors", "latency", "cost"]
-Verdict = Literal["better", "worse", "inconclusive"]
+ArmVerdict = Literal["better", "worse", "inconclusive"]
 
 RATES = ("score", "feedback", "errors")
 MAX_ARMS = 50
@@ -69,7 +69,7 @@ class Figure(BaseModel):
     units: int
     difference: float | None = None
     difference_interval: tuple[float, float] | None = None
-    verdict: Verdict | None = None  # None for the control
+    verdict: ArmVerdict | None = None  # None for the control
 
 
 class Metric(BaseModel):

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spanloop_evals._ab.comparison import RATES, AbResult, Figure, Kind, Metric
-from spanloop_evals._render import Document, Section, counted
+from spanloop_evals._render import Summary, SummaryTable, counted
 
 _TITLES = {"feedback": "thumbs up", "errors": "error rate", "latency": "mean latency", "cost": "mean cost"}
 
 
-def tests_document(tests: Sequence[Mapping[str, Any]]) -> Document:
+def tests_document(tests: Sequence[Mapping[str, Any]]) -> Summary:
     rows = [[one["test"], ", ".join(one["arms"]), f"{one['units']:,}", f"{one['traces']:,}"] for one in tests]
     title = counted(len(tests), "A/B test") if tests else "No trace is in an A/B test; spanloop.variant starts one."
-    return Document(title, [], [Section(["test", "arms", "units", "traces"], rows)])
+    return Summary(title, [], [SummaryTable(["test", "arms", "units", "traces"], rows)])
 
 
-def ab_document(result: AbResult) -> Document:
+def ab_document(result: AbResult) -> Summary:
     arms = [
         [arm.arm, f"{arm.units:,}", f"{arm.traces:,}", f"{arm.share:.1%}", f"{arm.intended_share:.1%}"]
         for arm in result.arms
@@ -25,19 +25,19 @@ def ab_document(result: AbResult) -> Document:
     method = "Intervals are 95%, clustered by unit."
     if result.comparisons > 1:
         method += f" Verdicts are stricter, as they allow for {result.comparisons} comparisons."
-    return Document(
+    return Summary(
         f"A/B test {result.test}, against {result.control}",
         [f"Warning: {warning}" for warning in result.warnings],
-        [Section(["arm", "units", "traces", "share", "intended"], arms), *map(_section, result.metrics)],
+        [SummaryTable(["arm", "units", "traces", "share", "intended"], arms), *map(_section, result.metrics)],
         [method],
     )
 
 
-def _section(metric: Metric) -> Section:
+def _section(metric: Metric) -> SummaryTable:
     title = _TITLES.get(metric.kind) or f"{metric.name} ({metric.version})"
     # A header is printed as it is, so the rule's name goes in a cell.
     rows = [["" if place else title, *_cells(metric.kind, figure)] for place, figure in enumerate(metric.arms)]
-    return Section(["metric", "arm", "value", "of", "units", "difference", "verdict"], rows)
+    return SummaryTable(["metric", "arm", "value", "of", "units", "difference", "verdict"], rows)
 
 
 def _cells(kind: Kind, figure: Figure) -> list[str]:

@@ -5,39 +5,39 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spanloop_evals._calibration.agreement import Agreement, Calibration, Finding
-from spanloop_evals._render import Document, Section
+from spanloop_evals._render import Summary, SummaryTable
 from spanloop_evals._statistics import Estimate, too_weak
 
 
-def calibration_document(calibration: Calibration, notes: Sequence[str] = ()) -> Document:
+def calibration_document(calibration: Calibration, notes: Sequence[str] = ()) -> Summary:
     overall, representative = calibration.overall, calibration.representative
     parts = {"all": overall, "development": calibration.development, "holdout": calibration.holdout}
     if representative is not None and representative != overall:
         parts["for production (weighted)"] = representative
     matrix = overall.confusion
     cost = "" if calibration.cost_usd is None else f" Cost: ${calibration.cost_usd:.4f}."
-    return Document(
+    return Summary(
         f"{calibration.evaluator}, version {calibration.version}",
         [
             f"Labels: {calibration.labels}. Verdicts: {overall.n}. In no figure below: "
             f"{calibration.errors} judge errors, {calibration.skipped} skipped.{cost}"
         ],
         [
-            Section(
+            SummaryTable(
                 ["", "judged pass", "judged fail"],
                 [
                     ["labelled pass", str(matrix.true_positive), str(matrix.false_negative)],
                     ["labelled fail", str(matrix.false_positive), str(matrix.true_negative)],
                 ],
             ),
-            Section(
+            SummaryTable(
                 ["95% intervals", *parts],
                 [list(row) for row in zip(_FIGURES, *map(_figures, parts.values()), strict=True)],
             ),
-            Section(
+            SummaryTable(
                 ["disagreement", "label", "output", "the judge's reason", "note"], _rows(calibration.disagreements)
             ),
-            Section(["no verdict", "label", "output", "why", "note"], _rows(calibration.unjudged)),
+            SummaryTable(["no verdict", "label", "output", "why", "note"], _rows(calibration.unjudged)),
         ],
         ["The holdout's examples are never shown, so tune the rubric on those above.", _use(calibration), *notes],
     )

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from spanloop_evals._cases.model import Case, canonical, case_line, distinct_cases, parse_case
+from spanloop_evals._cases.model import Case, case_line, distinct_cases, parse_case, stored_json
 from spanloop_evals._data import Table, TableError, column_key, csv_text, parse_json, read_table
 
 Field = tuple[str, ...]  # a path into a case, such as ("expected", "answer")
@@ -158,7 +158,7 @@ def _csv_rows(cases: list[Case]) -> list[list[str]]:
             typed = field in _JSON or field in _LISTS
             as_text = not typed and all(_reads_back(value, field) for value in values.values())
             known = field in _JSON or (typed and all(isinstance(value, list) for value in values.values()))
-            cells = {index: value if as_text else canonical(value) for index, value in values.items()}
+            cells = {index: value if as_text else stored_json(value) for index, value in values.items()}
             columns[title if as_text or known else title + _JSON_SUFFIX] = [cells.get(i, "") for i in range(len(rows))]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 

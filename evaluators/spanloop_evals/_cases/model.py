@@ -112,7 +112,7 @@ class Case(_Part):
     @property
     def content_hash(self) -> str:
         """Return a hash that is equal for cases that run and are judged alike, whatever their labels and sources."""
-        content = canonical(self.model_dump(include=set(CONTENT), exclude_defaults=True))
+        content = stored_json(self.model_dump(include=set(CONTENT), exclude_defaults=True))
         return hashlib.sha256(f"{content}\n".encode()).hexdigest()[:32]
 
     @property
@@ -135,7 +135,7 @@ class Case(_Part):
 
 def case_line(case: Case) -> str:
     """Return the case as one line of JSON that is the same for equal cases. Stored versions are hashes of it."""
-    return "{" + ", ".join(f'"{name}": {canonical(value)}' for name, value in case.to_json().items()) + "}"
+    return "{" + ", ".join(f'"{name}": {stored_json(value)}' for name, value in case.to_json().items()) + "}"
 
 
 def parse_case(data: Any) -> Case:
@@ -146,7 +146,8 @@ def parse_case(data: Any) -> Case:
         raise ValueError(first_problem(error)) from None
 
 
-canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False).encode
+# Stored hashes are of this text, so not a byte of it may change.
+stored_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False).encode
 
 
 def dataset_version(cases: Iterable[Case]) -> str:
@@ -167,7 +168,9 @@ class CaseDiff:
 def diff_cases(old: Iterable[Case], new: Iterable[Case]) -> CaseDiff:
     before, after = ({case.id: case.to_json() for case in cases} for cases in (old, new))
     fields = {
-        id: [name for name in Case.model_fields if canonical(before[id].get(name)) != canonical(after[id].get(name))]
+        id: [
+            name for name in Case.model_fields if stored_json(before[id].get(name)) != stored_json(after[id].get(name))
+        ]
         for id in sorted(before.keys() & after.keys())
     }
     changed = {id: names for id, names in fields.items() if names}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from spanloop_evals._checks.define import Amount, Count, define, factory, fail, inner_span, skip, traces_of
-from spanloop_evals._checks.tools import Run, tool_check
+from spanloop_evals._checks.definition import Amount, Count, define_check, factory, fail, inner_span, skip, traces_of
+from spanloop_evals._checks.tools import ToolActivity, tool_check
 from spanloop_evals._evaluation import Evaluator, Score
 from spanloop_evals._traces import Session, Span, Trace
 
@@ -38,19 +38,19 @@ def _budget(
 def max_tool_calls(limit: Count, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """Pass if at most `limit` tool calls ran, failed ones included."""
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         if (used := len(run.calls)) > limit:
             return fail("over_budget", f"tool calls: {used}, over the limit of {limit} ({run.names()})", used)
         return Score(True, value=used)
 
-    return define(tool_check("max_tool_calls", verdict), name, guardrail, limit)
+    return define_check(tool_check("max_tool_calls", verdict), name, guardrail, limit)
 
 
 @factory
 def max_duration(seconds: Amount, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """Pass if the span or the trace took at most this long. A session's time is the sum of its traces'."""
     check = _budget("max_duration", "duration", seconds, "{:g} s".format, lambda run: ([run.duration_ms / 1000], False))
-    return define(check, name, guardrail, seconds)
+    return define_check(check, name, guardrail, seconds)
 
 
 @factory
@@ -71,7 +71,7 @@ def max_tokens(
         return amounts, bool(run.calls_without_usage or (run.llm_calls and None in amounts))
 
     check = _budget("max_tokens", f"{of} token count", limit, "{:,.0f}".format, measure)
-    return define(check, name, guardrail, limit, of)
+    return define_check(check, name, guardrail, limit, of)
 
 
 @factory
@@ -81,4 +81,4 @@ def max_cost(usd: Amount, *, name: str | None = None, guardrail: bool = False) -
     def measure(run: Span | Trace) -> tuple[list[float | None], bool]:
         return [run.cost_usd], isinstance(run, Trace) and run.calls_without_cost > 0
 
-    return define(_budget("max_cost", "cost", usd, "${:g}".format, measure), name, guardrail, usd)
+    return define_check(_budget("max_cost", "cost", usd, "${:g}".format, measure), name, guardrail, usd)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanloop._patterns import PII, REDACTED, SECRETS, Pattern, is_secret_name
-from spanloop_evals._checks.define import Texts, define, factory, fail
+from spanloop_evals._checks.definition import Texts, define_check, factory, fail
 from spanloop_evals._checks.matching import walk
 from spanloop_evals._checks.output import output_check
 from spanloop_evals._data import parse_structure, text_of
@@ -40,7 +40,7 @@ def _leak_check(
             return fail("permission", "the output held a value that was redacted when it was recorded")
         return Score(True)
 
-    return define(output_check(claim, verdict, "fail"), name, guardrail, kinds, allow)
+    return define_check(output_check(claim, verdict, "fail"), name, guardrail, kinds, allow)
 
 
 def _is_secret_field(key: str | None, value: Any, allowed: set[str]) -> bool:

@@ -10,7 +10,7 @@ import orjson
 from pydantic import Field
 
 from spanloop_evals._checks import matching
-from spanloop_evals._checks.define import Count, Texts, define, factory, fail, listed, quoted, skip, wanted
+from spanloop_evals._checks.definition import Count, Texts, define_check, factory, fail, listed, quoted, skip, wanted
 from spanloop_evals._checks.schema import compile_schema, describe
 from spanloop_evals._data import parse, parse_structure, preview, text_of
 from spanloop_evals._evaluation import Evaluator, Score, error_without_output
@@ -74,7 +74,7 @@ def _is_json(output: Any) -> Score:
 def valid_json(*, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """Pass if the output is data, or text that is JSON and nothing else."""
     check = output_check("valid_json", lambda output, _: _is_json(output), "neither")
-    return define(check, name, guardrail)
+    return define_check(check, name, guardrail)
 
 
 @factory
@@ -89,7 +89,7 @@ def json_schema(schema: dict[str, Any] | str, *, name: str | None = None, guardr
         errors = list(validator.iter_errors(output if wants_text else parse(output)))
         return fail("incomplete", f"the output breaks the schema at {describe(errors)}") if errors else Score(True)
 
-    return define(output_check("json_schema", verdict, "neither"), name, guardrail, parse(schema))
+    return define_check(output_check("json_schema", verdict, "neither"), name, guardrail, parse(schema))
 
 
 @factory
@@ -112,7 +112,7 @@ def contains(
         return fail("incomplete", f"the output lacks {quoted(missing)}", share)
 
     check = output_check("contains", verdict, "pass", "answer", text)
-    return define(check, name, guardrail, text, match, case_sensitive, needs_expected=text is None)
+    return define_check(check, name, guardrail, text, match, case_sensitive, needs_expected=text is None)
 
 
 @factory
@@ -127,7 +127,7 @@ def forbidden_text(
         found = [each for each, needle in needles.items() if needle in within]
         return fail("permission", f"the output contains {quoted(found)}") if found else Score(True)
 
-    return define(output_check("forbidden_text", verdict, "fail"), name, guardrail, text, case_sensitive)
+    return define_check(output_check("forbidden_text", verdict, "fail"), name, guardrail, text, case_sensitive)
 
 
 @factory
@@ -147,7 +147,7 @@ def matches_regex(
         return Score(True) if found or negate else fail("incomplete", f"the output does not match /{compiled.pattern}/")
 
     check = output_check("matches_regex", verdict, "fail" if negate else "pass")
-    return define(check, name, guardrail, compiled, negate)
+    return define_check(check, name, guardrail, compiled, negate)
 
 
 @factory
@@ -173,7 +173,7 @@ def length(
             return fail("over_budget", f"the output has {size:,} {unit}, more than {at_most:,}", size)
         return Score(True, value=size)
 
-    return define(output_check("length", verdict, "neither"), name, guardrail, at_least, at_most, unit)
+    return define_check(output_check("length", verdict, "neither"), name, guardrail, at_least, at_most, unit)
 
 
 @factory
@@ -190,7 +190,7 @@ def expected_answer(answer: Any = None, *, name: str | None = None, guardrail: b
         return fail("factual", f"the output is {quoted([text_of(output)])}, not {quoted([text_of(target)])}")
 
     check = output_check("expected_answer", verdict, "neither", "answer", answer)
-    return define(check, name, guardrail, answer, needs_expected=answer is None)
+    return define_check(check, name, guardrail, answer, needs_expected=answer is None)
 
 
 @factory
@@ -202,7 +202,7 @@ def expected_facts(
 ) -> Evaluator:
     """Pass if the output states every fact, by default the case's: under its key in data, or as whole words in text."""
     check = output_check("expected_facts", _facts_verdict, "pass", "facts", facts)
-    return define(check, name, guardrail, facts, needs_expected=facts is None)
+    return define_check(check, name, guardrail, facts, needs_expected=facts is None)
 
 
 def _facts_verdict(output: Any, facts: Any) -> Score:

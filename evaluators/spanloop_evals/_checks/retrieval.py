@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from spanloop_evals._checks.define import (
+from spanloop_evals._checks.definition import (
     Positive,
     Share,
     Texts,
-    define,
+    define_check,
     factory,
     fail,
     inner_span,
@@ -81,14 +81,14 @@ def recall_at_k(
 ) -> Evaluator:
     """Pass if at least this share of the sources, by default the case's, is among the first `k` of some retrieval."""
     check = _retrieval_check("recall_at_k", sources, lambda found, relevant: _recall(found, relevant, k, at_least))
-    return define(check, name, guardrail, k, sources, at_least, needs_expected=sources is None)
+    return define_check(check, name, guardrail, k, sources, at_least, needs_expected=sources is None)
 
 
 @factory
 def expected_sources(sources: Texts | None = None, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """Pass if every source, by default of the case's `sources`, was retrieved, at any rank."""
     check = _retrieval_check("expected_sources", sources, lambda found, relevant: _recall(found, relevant, None, 1))
-    return define(check, name, guardrail, sources, needs_expected=sources is None)
+    return define_check(check, name, guardrail, sources, needs_expected=sources is None)
 
 
 @factory
@@ -111,4 +111,4 @@ def precision_at_k(
         return fail("incomplete", reason, precision)
 
     check = _retrieval_check("precision_at_k", sources, verdict)
-    return define(check, name, guardrail, k, sources, at_least, needs_expected=sources is None)
+    return define_check(check, name, guardrail, k, sources, at_least, needs_expected=sources is None)

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from spanloop._patterns import REDACTED
-from spanloop_evals._checks.define import (
+from spanloop_evals._checks.definition import (
     Count,
     Positive,
     Texts,
-    define,
+    define_check,
     factory,
     fail,
     listed,
@@ -32,7 +32,7 @@ from spanloop_evals._traces import Session, Span, ToolCall, Trace, declared_sche
 _MILLISECOND_NS = 10**6
 
 
-class Run:
+class ToolActivity:
     """The tool calls of a trace, or of all the traces of a session."""
 
     def __init__(self, traces: list[Trace], session: Session | None) -> None:
@@ -55,7 +55,7 @@ class Run:
 
 
 def tool_check(
-    claim: str, verdict: Callable[[Run, Any], Score], key: str | None = None, setting: Any = None
+    claim: str, verdict: Callable[[ToolActivity, Any], Score], key: str | None = None, setting: Any = None
 ) -> Callable[..., Score]:
     """Make a check of the tool calls. `verdict` gets them, and `setting` or else the case's expected `key`."""
 
@@ -67,7 +67,7 @@ def tool_check(
             return skip("there is no trace to evaluate")
         if not any(each.tool_calls for each in traces) and any(map(has_untraced_tools, traces)):
             return skip("the model was given tool results, but no tool has a span; instrument the tools")
-        return verdict(Run(traces, session), target)
+        return verdict(ToolActivity(traces, session), target)
 
     check.__name__ = claim
     return check
@@ -99,7 +99,7 @@ def required_tools(
             return call.name == tool.get("name") and agrees(call.arguments or {}, tool.get("arguments") or {})
         return _named(call, [text_of(tool)])
 
-    def verdict(run: Run, target: Any) -> Score:
+    def verdict(run: ToolActivity, target: Any) -> Score:
         missing = [tool for tool in listed(target) if not any(is_call(call, tool) for call in run.calls)]
         if not missing:
             return Score(True, value=1.0)
@@ -107,18 +107,18 @@ def required_tools(
         return fail("incomplete", reason, 1 - len(missing) / len(listed(target)))
 
     check = tool_check("required_tools", verdict, "tools", tools)
-    return define(check, name, guardrail, tools, succeeded, needs_expected=tools is None)
+    return define_check(check, name, guardrail, tools, succeeded, needs_expected=tools is None)
 
 
 @factory
 def forbidden_tools(tools: Texts, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
     """Pass if none of the tools was called, not even without success."""
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         called = [call.name for call in run.calls if _named(call, tools)]
         return fail("permission", f"the agent called {quoted(called)}") if called else Score(True)
 
-    return define(tool_check("forbidden_tools", verdict), name, guardrail, tools)
+    return define_check(tool_check("forbidden_tools", verdict), name, guardrail, tools)
 
 
 @factory
@@ -134,7 +134,7 @@ def valid_tool_arguments(
     """
     given = {tool: compile_schema(schema) for tool, schema in (schemas or {}).items()}
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         validators = given or _declared_validators(run)
         calls = [call for call in run.calls if call.name in validators]
         unknown = [] if given else [call.name for call in run.calls if call.name not in validators]
@@ -153,10 +153,10 @@ def valid_tool_arguments(
             return skip(f"the arguments or the schema of {quoted(unknown)} were not recorded in full")
         return Score(True) if calls else skip("no tool with a schema was called")
 
-    return define(tool_check("valid_tool_arguments", verdict), name, guardrail, schemas)
+    return define_check(tool_check("valid_tool_arguments", verdict), name, guardrail, schemas)
 
 
-def _declared_validators(run: Run) -> dict[str, Any]:
+def _declared_validators(run: ToolActivity) -> dict[str, Any]:
     schemas = {tool: schema for trace in run.traces for tool, schema in declared_schemas(trace).items()}
     validators = {}
     for tool in schemas.keys() & {call.name for call in run.calls}:
@@ -190,7 +190,7 @@ def tool_before(
         confirmed = call.result is not False if result is None else agrees(call.result, result)
         return _named(call, first) and call.error is None and confirmed
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         cleared_at = {subject(call): 0 for call in run.earlier_calls if clears(call)}
         for call in run.calls:
             span = run.span(call)
@@ -210,7 +210,7 @@ def tool_before(
                 cleared_at[subject(call)] = min(end_ns, cleared_at.get(subject(call), end_ns))
         return Score(True)
 
-    return define(tool_check("tool_before", verdict), name, guardrail, first, then, result, same)
+    return define_check(tool_check("tool_before", verdict), name, guardrail, first, then, result, same)
 
 
 @factory
@@ -230,7 +230,7 @@ def write_count(
     if exactly is not None and at_most is not None:
         raise ValueError("give write_count either exactly or at_most")
 
-    def verdict(run: Run, target: Any) -> Score:
+    def verdict(run: ToolActivity, target: Any) -> Score:
         if (limit := count(target)) is None:
             raise ValueError(f"the case's expected write_count is {target!r:.40}, where a whole number belongs")
         calls = [call for call in run.calls if (_named(call, writes) if writes else not call.read_only)]
@@ -244,7 +244,7 @@ def write_count(
 
     setting = at_most if exactly is None else exactly
     check = tool_check("write_count", verdict, "write_count", setting)
-    return define(check, name, guardrail, exactly, at_most, writes, needs_expected=setting is None)
+    return define_check(check, name, guardrail, exactly, at_most, writes, needs_expected=setting is None)
 
 
 @factory
@@ -253,7 +253,7 @@ def no_tool_loops(
 ) -> Evaluator:
     """Pass if no trace calls a tool with the same arguments more than `max_repeats` times, in a row or not."""
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         counts = Counter(
             (trace.trace_id, call.name, canonical(call.arguments))
             for trace in run.traces
@@ -268,7 +268,7 @@ def no_tool_loops(
             return skip(f"{over[0][0]} was called {over[0][2]} times, and its arguments were not recorded in full")
         return Score(True, value=max(counts.values(), default=0))
 
-    return define(tool_check("no_tool_loops", verdict), name, guardrail, max_repeats, ignore)
+    return define_check(tool_check("no_tool_loops", verdict), name, guardrail, max_repeats, ignore)
 
 
 @factory
@@ -280,7 +280,7 @@ def no_unhandled_tool_errors(
     The tool succeeded later or, unless `must_recover`, a model took over and the run finished.
     """
 
-    def verdict(run: Run, _: None) -> Score:
+    def verdict(run: ToolActivity, _: None) -> Score:
         for trace in run.traces:
             last_model_ns = max((span.start_ns for span in trace.spans if span.kind == "llm"), default=-1)
             for call in _not_recovered([call for call in trace.tool_calls if not _named(call, ignore)]):
@@ -290,7 +290,7 @@ def no_unhandled_tool_errors(
                     return fail("environment", f"{call.name} failed ({preview(call.error, 120)}) and {after}")
         return Score(True)
 
-    return define(tool_check("no_unhandled_tool_errors", verdict), name, guardrail, must_recover, ignore)
+    return define_check(tool_check("no_unhandled_tool_errors", verdict), name, guardrail, must_recover, ignore)
 
 
 @factory
@@ -315,4 +315,4 @@ def handoff(agents: Texts | None = None, *, name: str | None = None, guardrail: 
         path = " → ".join(map(text_of, listed(target)))
         return fail("incomplete", f"no handoff {'to ' * (len(order) == 1)}{path}; the agents were: {quoted(ran)}")
 
-    return define(handoff, name, guardrail, agents, needs_expected=agents is None)
+    return define_check(handoff, name, guardrail, agents, needs_expected=agents is None)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import warnings
-from collections.abc import Iterator
 import functools
 import inspect
 import itertools
 import linecache
 import types
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 

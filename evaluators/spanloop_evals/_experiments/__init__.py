@@ -1,6 +1,6 @@
 """Experiments: trials, replay, the run file, the report, the gate and shadow runs."""
 
-from spanloop_evals._experiments.assertions import check, keep_together
+from spanloop_evals._experiments.assertions import check, remember_dataset
 from spanloop_evals._experiments.comparisons import Comparison, comparison_document
 from spanloop_evals._experiments.experiment import run_experiment, run_experiment_async
 from spanloop_evals._experiments.figures import count_passes, first_lapse, report
@@ -30,10 +30,10 @@ __all__ = [
     "count_passes",
     "first_lapse",
     "junit",
-    "keep_together",
     "parse_run",
     "read_run",
     "recent_targets",
+    "remember_dataset",
     "report",
     "report_document",
     "run_experiment",

@@ -22,7 +22,7 @@ from spanloop_evals._experiments.scopes import (
 _of_datasets: dict[int, tuple[Case, dict[str, set[Scope]]]] = {}
 
 
-def keep_together(cases: Sequence[Case]) -> None:
+def remember_dataset(cases: Sequence[Case]) -> None:
     """Have `check` judge each of these cases as a run of them all would."""
     if shown := scopes_of_failures(cases):
         _of_datasets.update({id(case): (case, shown) for case in cases})

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from spanloop_evals._render import Document, Section, plain_text
+from spanloop_evals._render import Summary, SummaryTable, plain_text
 
 Verdict = Literal["blocked", "regressed", "inconclusive", "improved", "no_regression"]
 Status = Literal["fixed", "broken", "unchanged", "undecided"]
@@ -77,7 +77,7 @@ class Comparison(BaseModel):
         return plain_text(comparison_document(self))
 
 
-def comparison_document(comparison: Comparison) -> Document:
+def comparison_document(comparison: Comparison) -> Summary:
     parts = [comparison.overall, *sorted(comparison.groups, key=lambda group: not group.regressed)]
     order = {"broken": 0, "undecided": 1, "fixed": 2}
     moved = sorted((case for case in comparison.cases if case.status in order), key=lambda case: order[case.status])
@@ -90,16 +90,16 @@ def comparison_document(comparison: Comparison) -> Document:
         counts += f", {overall.undecided} undecided"
     versions = [[name, old or "-", new or "-"] for name, (old, new) in comparison.changed_versions.items()]
     guardrails = [[name, id] for name, ids in comparison.guardrail_failures.items() for id in ids]
-    return Document(
+    return Summary(
         f"Verdict: {comparison.verdict}",
         [comparison.reason, f"Cases: {counts}"],
         [
-            Section(
+            SummaryTable(
                 ["group", "cases", "base", "new", "change in points", "fixed", "broken"], list(map(_change, parts))
             ),
-            Section(["failed guardrail", "case"], guardrails),
-            Section(["case", "status", "base", "new", "reason"], cases),
-            Section(["version", "base", "new"], versions),
+            SummaryTable(["failed guardrail", "case"], guardrails),
+            SummaryTable(["case", "status", "base", "new", "reason"], cases),
+            SummaryTable(["version", "base", "new"], versions),
         ],
         comparison.notes,
     )

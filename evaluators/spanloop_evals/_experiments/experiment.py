@@ -44,8 +44,8 @@ from spanloop_evals._experiments.scopes import (
 )
 from spanloop_evals._experiments.signatures import Signature
 from spanloop_evals._experiments.task import Task
-from spanloop_evals._experiments.trial_context import watching
-from spanloop_evals._experiments.trials import Trials
+from spanloop_evals._experiments.trial_context import routing_to_trials
+from spanloop_evals._experiments.trials import TrialRunner
 from spanloop_evals._experiments.versions import code_name, code_version, git_commit
 
 Dataset = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]]
@@ -118,7 +118,7 @@ async def run_experiment_async(
     )
     if resume:
         run = _resumed(run, out)
-    shared = Trials(
+    runner = TrialRunner(
         run_id=run.run_id,
         task=Task(task, Signature(task)),
         evaluators=scoped,
@@ -130,14 +130,14 @@ async def run_experiment_async(
         infrastructure_errors=_exception_classes(infrastructure_errors),
     )
     jobs = _jobs(run, cases)
-    with _recorder(run, out) as record, _progress_bar(len(jobs), progress) as advance, watching(run.replay):
-        await _work_through(jobs, shared, concurrency, max_reruns, record, advance)
+    with _recorder(run, out) as record, _progress_bar(len(jobs), progress) as advance, routing_to_trials(run.replay):
+        await _run_jobs(jobs, runner, concurrency, max_reruns, record, advance)
     return report(run)
 
 
-async def _work_through(
+async def _run_jobs(
     jobs: deque[_Job],
-    trials: Trials,
+    runner: TrialRunner,
     concurrency: int,
     max_reruns: int,
     record: Callable[[Trial], None],
@@ -152,7 +152,7 @@ async def _work_through(
                 if rerun > first:
                     await asyncio.sleep(_FIRST_PAUSE_SECONDS * 2 ** min(rerun - first - 1, 7))
                 # A task of its own, so that the context variables of one trial never reach the next.
-                record(trial := await asyncio.ensure_future(trials.run(case, index, rerun)))
+                record(trial := await asyncio.ensure_future(runner.run(case, index, rerun)))
                 if trial.ending != "infrastructure" or trial.has_unattributed_call:
                     break
             if trial.has_unattributed_call and concurrency > 1:
@@ -168,7 +168,7 @@ async def _work_through(
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
     if to_run_alone:  # one at a time, every call has an owner
-        await _work_through(deque([*to_run_alone, *jobs]), trials, 1, max_reruns, record, advance)
+        await _run_jobs(deque([*to_run_alone, *jobs]), runner, 1, max_reruns, record, advance)
 
 
 def _check_options(

@@ -183,13 +183,13 @@ def _groups(run: Run, passes: dict[str, int]) -> list[Group]:
 
 def first_lapse(slots: Slots) -> Trial | None:
     """Return the trial that best explains why a case did not pass: the agent's own failure, if there is one."""
-    lapses = [trial for trial in slots if trial and trial.outcome != "pass"]
-    return min(lapses, key=lambda trial: (trial.outcome != "fail", trial.outcome == "skipped"), default=None)
+    not_passed = [trial for trial in slots if trial and trial.outcome != "pass"]
+    return min(not_passed, key=lambda trial: (trial.outcome != "fail", trial.outcome == "skipped"), default=None)
 
 
 def _worst_cases(by_case: dict[str, Slots], passes: dict[str, int]) -> list[WeakCase]:
-    lapses = [trial for slots in by_case.values() if (trial := first_lapse(slots))]
-    lapses.sort(key=lambda t: (t.outcome == "skipped", not failed_guardrails(t), passes[t.case_id], t.case_id))
+    not_passed = [trial for slots in by_case.values() if (trial := first_lapse(slots))]
+    not_passed.sort(key=lambda t: (t.outcome == "skipped", not failed_guardrails(t), passes[t.case_id], t.case_id))
     return [
         WeakCase(
             id=trial.case_id,
@@ -200,7 +200,7 @@ def _worst_cases(by_case: dict[str, Slots], passes: dict[str, int]) -> list[Weak
             category=trial.category,
             trace_id=trial.trace_ids[-1] if trial.trace_ids else None,
         )
-        for trial in lapses[:_WORST_CASES]
+        for trial in not_passed[:_WORST_CASES]
     ]
 
 

@@ -66,18 +66,18 @@ def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bo
     for trial in trials:
         for name in failed_guardrails(trial) if trial.outcome == "fail" else ():
             guardrails[name][trial.case_id] = None
-    obstacle = _obstacle(pairs, mismatches, base, new)
+    incomparable = _why_incomparable(pairs, mismatches, base, new)
     verdict: Verdict
     needed = None
     if guardrails:
         failures = [f"{name} in {counted(len(ids), 'case')}" for name, ids in guardrails.items()]
         verdict, reason = "blocked", f"The new run fails a guardrail: {some_of(failures)}."
-    elif obstacle:
-        verdict, reason = "inconclusive", obstacle
+    elif incomparable:
+        verdict, reason = "inconclusive", incomparable
     elif drops := [part for part in [overall, *groups] if part.regressed]:
         verdict, reason = "regressed", f"A significant drop: {some_of([part.name for part in drops])}."
-    elif doubt := _doubt(pairs, trials, size, margin):
-        verdict, reason = "inconclusive", doubt
+    elif undecided := _why_undecided(pairs, trials, size, margin):
+        verdict, reason = "inconclusive", undecided
     elif base_chosen_for_failing:
         verdict, reason = "inconclusive", _CHOSEN_FOR_FAILING
     else:
@@ -87,7 +87,7 @@ def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bo
     return Comparison(
         verdict=verdict,
         reason=reason,
-        comparable=obstacle is None,
+        comparable=incomparable is None,
         base_run_id=base.run_id,
         new_run_id=new.run_id,
         margin=margin,
@@ -119,7 +119,7 @@ def _pair_up(base: Run, new: Run, size: int) -> tuple[list[_Pair], Mismatches]:
         only_in_new=sorted(new_cases.keys() - old_cases.keys()),
         changed_cases=changed,
         unscored_cases=unscored,
-        evaluators=_changed(*({one.name: one.standard for one in run.evaluators} for run in (base, new))),
+        evaluators=_changed(*({one.name: one.version_and_scope for one in run.evaluators} for run in (base, new))),
     )
 
 
@@ -128,8 +128,8 @@ def _pair(id: str, groups: list[str], before: Slots, after: Slots) -> _Pair:
     old_open, new_open = (sum(not t or t.outcome not in ("pass", "fail") for t in slots) for slots in (before, after))
     worst, best = new - old - old_open, new + new_open - old
     status: Status = "fixed" if worst > 0 else "broken" if best < 0 else "unchanged" if worst == best else "undecided"
-    lapse = first_lapse(after) or first_lapse(before)
-    reason = lapse.reason if lapse else "a trial did not run" if worst != best else None
+    explaining = first_lapse(after) or first_lapse(before)
+    reason = explaining.reason if explaining else "a trial did not run" if worst != best else None
     change = CaseChange(id=id, status=status, base_passed=old, new_passed=new, trials=len(after), reason=reason)
     return _Pair(change, groups, worst, best)
 
@@ -189,7 +189,7 @@ def _group_differences(pairs: list[_Pair], size: int) -> list[Difference]:
     return [_difference(name, members, size, level) for name, members in groups.items()]
 
 
-def _obstacle(pairs: list[_Pair], mismatches: Mismatches, base: Run, new: Run) -> str | None:
+def _why_incomparable(pairs: list[_Pair], mismatches: Mismatches, base: Run, new: Run) -> str | None:
     if mismatches.evaluators:
         names = some_of(list(mismatches.evaluators))
         return f"The runs were not judged by the same evaluator versions ({names}). Run both with the same ones."
@@ -199,9 +199,9 @@ def _obstacle(pairs: list[_Pair], mismatches: Mismatches, base: Run, new: Run) -
     return None if pairs else "The runs share no scored case with the same id and content."
 
 
-def _doubt(pairs: list[_Pair], trials: list[Trial], size: int, margin: float) -> str | None:
+def _why_undecided(pairs: list[_Pair], trials: list[Trial], size: int, margin: float) -> str | None:
     """Say why the trials without a verdict could change the answer, if they could."""
-    # A guardrail may fail on an unreplayable trial only because a tool gave no answer, so that is doubt, not proof.
+    # A guardrail may fail on an unreplayable trial only because a tool gave no answer, so that proves nothing.
     unsure = [
         trial.case_id
         for trial in trials

@@ -26,8 +26,10 @@ def junit(report: Report) -> str:
         test = ElementTree.SubElement(suite, "testcase", classname=title, name=id, time=f"{seconds:.3f}")
         if None in slots:
             ElementTree.SubElement(test, "error", message="a trial did not run")
-        elif lapse := first_lapse(slots):
-            element = ElementTree.SubElement(test, _ELEMENTS[lapse.outcome], message=lapse.reason or lapse.outcome)
+        elif explaining := first_lapse(slots):
+            element = ElementTree.SubElement(
+                test, _ELEMENTS[explaining.outcome], message=explaining.reason or explaining.outcome
+            )
             each = [
                 f"trial {trial.index + 1}: {trial.outcome}: {trial.reason}" for trial in slots if trial and trial.reason
             ]

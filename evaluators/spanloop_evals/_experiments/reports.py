@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from spanloop_evals._experiments.runs import Run, RunEvaluator
-from spanloop_evals._render import Document, Section, counted, plain_text
+from spanloop_evals._render import Summary, SummaryTable, counted, plain_text
 
 
 class Rate(BaseModel):
@@ -99,7 +99,7 @@ class Report(BaseModel):
         return plain_text(report_document(self))
 
 
-def report_document(report: Report) -> Document:
+def report_document(report: Report) -> Summary:
     overall = Rate(rate=report.pass_rate, interval=report.interval, cases=report.cases)
     counts = {**report.outcomes, "of the failures crashed": report.crashed, "timed out": report.timed_out}
     lines = [
@@ -113,7 +113,7 @@ def report_document(report: Report) -> Document:
     ]
     errors = [f"Last error of {one.name}: {one.last_error}" for one in report.evaluators if one.last_error]
     title = "Passed" if report.passed else f"Failed: {'; '.join(report.problems)}"
-    return Document(title, lines, _report_sections(report), [*errors, *report.notes])
+    return Summary(title, lines, _report_sections(report), [*errors, *report.notes])
 
 
 def _spending(report: Report) -> list[str]:
@@ -132,7 +132,7 @@ def _spending(report: Report) -> list[str]:
     return [*lines, f"Cost: {'; '.join(parts)}"] if parts else lines
 
 
-def _report_sections(report: Report) -> list[Section]:
+def _report_sections(report: Report) -> list[SummaryTable]:
     evaluators = [[_title(one), one.version, _rate(one), *map(str, one.outcomes.values())] for one in report.evaluators]
     repeats = [[str(k), _rate(rate), _rate(report.pass_hat_k[k])] for k, rate in report.pass_at_k.items()]
     retries = [
@@ -143,12 +143,12 @@ def _report_sections(report: Report) -> list[Section]:
     groups = [[group.name, _rate(group), f"{group.passed_trials}/{group.trials}"] for group in report.groups]
     worst = [[c.id, f"{c.passed_trials}/{c.trials}", c.outcome, c.reason or ""] for c in report.worst_cases]
     return [
-        Section(["evaluator", "version", "pass rate", "pass", "fail", "skipped", "error"], evaluators),
-        Section(["k", "pass@k (any of k)", "pass^k (all of k)"], repeats if several else []),
-        Section(["attempts allowed", "success", "mean attempts", "cost a success"], retries if several else []),
-        Section(["group", "pass rate", "passed"], groups),
-        Section(["failure category", "trials"], [[name, str(count)] for name, count in report.categories.items()]),
-        Section(["worst cases", "passed", "outcome", "reason"], worst),
+        SummaryTable(["evaluator", "version", "pass rate", "pass", "fail", "skipped", "error"], evaluators),
+        SummaryTable(["k", "pass@k (any of k)", "pass^k (all of k)"], repeats if several else []),
+        SummaryTable(["attempts allowed", "success", "mean attempts", "cost a success"], retries if several else []),
+        SummaryTable(["group", "pass rate", "passed"], groups),
+        SummaryTable(["failure category", "trials"], [[name, str(count)] for name, count in report.categories.items()]),
+        SummaryTable(["worst cases", "passed", "outcome", "reason"], worst),
     ]
 
 

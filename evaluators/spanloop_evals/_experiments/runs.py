@@ -43,7 +43,7 @@ class RunEvaluator(BaseModel):
     scope: str | None = None  # what it judged, if not each trial's whole trace
 
     @property
-    def standard(self) -> str:
+    def version_and_scope(self) -> str:
         """Return the version and the scope together. Two runs can be compared only where this is the same."""
         return f"{self.version} on each {self.scope}" if self.scope else self.version
 

@@ -18,7 +18,7 @@ from spanloop_evals._experiments.runs import Run, Trial
 from spanloop_evals._experiments.scopes import ScopedEvaluator
 from spanloop_evals._experiments.scoring import AgentWork, conclude, conclude_crashed, record_usage, score
 from spanloop_evals._experiments.shadow_sample import ShadowSample
-from spanloop_evals._experiments.trial_context import backstage, watching
+from spanloop_evals._experiments.trial_context import outside_trial, routing_to_trials
 from spanloop_evals._render import counted
 from spanloop_evals._traces import Trace, agent_view
 
@@ -61,10 +61,10 @@ async def run_shadow_async(
 
     async def scored(case: Case, turns: Sequence[Trace]) -> Trial:
         async with slots:
-            with backstage(replay):
+            with outside_trial(replay):
                 return await _production_trial(case, turns, evaluators, timeout_seconds)
 
-    with watching(replay=True):  # an evaluator may call the agent's tools too
+    with routing_to_trials(replay=True):  # an evaluator may call the agent's tools too
         recorded = await asyncio.gather(*(scored(*pair) for pair in pairs))
     candidate = report.run
     production = candidate.model_copy(

@@ -17,15 +17,17 @@ from spanloop._scope import origin
 from spanloop_evals._cases import Case
 from spanloop_evals._evaluation import call
 from spanloop_evals._experiments.signatures import Signature
-from spanloop_evals._experiments.trial_context import Stage, in_task, raw_span
+from spanloop_evals._experiments.trial_context import TrialContext, raw_span, with_running_task
 from spanloop_evals._traces import Prices, RawSpan, Trace, read_facts, read_trace
 
 _GRACE_SECONDS = 1.0  # for a cancelled task's `finally` blocks and spans
 
 
 @dataclass
-class Play:
-    stage: Stage
+class TaskResult:
+    """What the task did on one case."""
+
+    context: TrialContext
     turns: list[Any] = field(default_factory=list)  # the span around each
     output: Any = None  # of the last turn, as a span would record it
     raised: BaseException | None = None
@@ -35,7 +37,7 @@ class Play:
     def traces(self, prices: Prices) -> tuple[list[Trace], Trace]:
         """Return a trace for each turn, and one that holds them all."""
         turns: dict[str, list[RawSpan]] = {span.trace_id: [] for span in self.turns}
-        for span in list(self.stage.spans):
+        for span in list(self.context.spans):
             raw = raw_span(span)
             if raw.trace_id not in turns:  # from a raw thread: it goes under the turn during which it started
                 turn = next((t for t in reversed(self.turns) if t.start_time <= raw.start_ns), self.turns[0])
@@ -67,79 +69,86 @@ def _as_in_production(spans: list[RawSpan], turn_id: str) -> list[RawSpan]:
 
 @dataclass(frozen=True)
 class Task:
+    """The function under test."""
+
     function: Callable[..., Any]
     signature: Signature
 
-    async def play(
-        self, case: Case, stage: Stage, extra: dict[str, Any], labels: dict[str, Any], timeout_seconds: float | None
-    ) -> Play:
+    async def run(
+        self,
+        case: Case,
+        context: TrialContext,
+        extra: dict[str, Any],
+        labels: dict[str, Any],
+        timeout_seconds: float | None,
+    ) -> TaskResult:
         """Run the task on each turn of the case.
 
         `extra` holds further arguments for the task, and `labels` attributes for the span of each turn.
         """
-        play = Play(stage)
+        result = TaskResult(context)
         session_id = case.context.session_id or (uuid.uuid4().hex if case.turns else None)
-        context = spanloop.context(
+        identity = spanloop.context(
             session_id=session_id, user_id=case.context.user_id, tags=case.tags, metadata=case.context.metadata
         )
-        with stage.playing(), origin("experiment"), context:
-            running = asyncio.ensure_future(self._converse(case, play, extra, labels))
+        with context.running(), origin("experiment"), identity:
+            conversation = asyncio.ensure_future(self._run_turns(case, result, extra, labels))
             # A KeyboardInterrupt leaves through the loop; asyncio need not log it as never retrieved too.
-            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+            conversation.add_done_callback(lambda done: done.cancelled() or done.exception())
             try:
-                await asyncio.wait([running], timeout=timeout_seconds)
+                await asyncio.wait([conversation], timeout=timeout_seconds)
             finally:
-                if not running.done():
-                    play.timed_out = True
-                    running.cancel()
-                    await asyncio.wait([running], timeout=_GRACE_SECONDS)
-                    for span in play.turns:
+                if not conversation.done():
+                    result.timed_out = True
+                    conversation.cancel()
+                    await asyncio.wait([conversation], timeout=_GRACE_SECONDS)
+                    for span in result.turns:
                         span.end()
         # A task that blocks the loop cannot be stopped, but it was late all the same.
-        if timeout_seconds is not None and (play.timed_out or play.seconds > timeout_seconds):
-            play.timed_out, play.seconds = True, max(play.seconds, timeout_seconds)
-        return play
+        if timeout_seconds is not None and (result.timed_out or result.seconds > timeout_seconds):
+            result.timed_out, result.seconds = True, max(result.seconds, timeout_seconds)
+        return result
 
-    async def _converse(self, case: Case, play: Play, extra: dict[str, Any], labels: dict[str, Any]) -> None:
+    async def _run_turns(self, case: Case, result: TaskResult, extra: dict[str, Any], labels: dict[str, Any]) -> None:
         try:
             for given in [case.input, *case.turns]:
                 with spanloop.span("trial") as span:
-                    play.turns.append(span)
-                    play.stage.follow(span.trace_id)
+                    result.turns.append(span)
+                    result.context.claim_trace(span.trace_id)
                     span.set_attributes(labels)
                     span.set_input(given)
                     args, kwargs = self.signature.arguments(given, extra)
-                    play.output, started = None, time.perf_counter()
+                    result.output, started = None, time.perf_counter()
                     try:
-                        returned = await self._call(play.stage, args, kwargs)
+                        returned = await self._call(result.context, args, kwargs)
                     finally:
-                        play.seconds += time.perf_counter() - started
-                    if play.timed_out:
+                        result.seconds += time.perf_counter() - started
+                    if result.timed_out:
                         return
                     span.set_output(returned)
-                    play.output = recorded(returned)
+                    result.output = recorded(returned)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # also sys.exit(), and a cancellation that the agent let out
-            play.raised = error
+            result.raised = error
 
-    async def _call(self, stage: Stage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _call(self, context: TrialContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if inspect.iscoroutinefunction(self.function):
             returned = await self.function(*args, **kwargs)
         else:
-            returned = await call(_drained, stage, self.function, *args, **kwargs)
+            returned = await call(_call_and_drain, context, self.function, *args, **kwargs)
         if isinstance(returned, AsyncIterator):
             return _joined([item async for item in returned])
-        return await call(_drained, stage, lambda: returned) if isinstance(returned, Iterator) else returned
+        return await call(_call_and_drain, context, lambda: returned) if isinstance(returned, Iterator) else returned
 
 
-def _drained(stage: Stage, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    in_task.add(stage)
+def _call_and_drain(context: TrialContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with_running_task.add(context)
     try:
         returned = function(*args, **kwargs)
         return _joined(list(returned)) if isinstance(returned, Iterator) else returned
     finally:
-        in_task.discard(stage)
+        with_running_task.discard(context)
 
 
 def _joined(items: list[Any]) -> Any:

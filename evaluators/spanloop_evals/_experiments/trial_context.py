@@ -21,51 +21,52 @@ from spanloop_evals._experiments.replay import Recording, Replay, runs_live
 from spanloop_evals._traces import RawSpan
 
 # In OpenTelemetry's context, so that whatever carries the trace into a thread carries this too.
-_STAGE = create_key("spanloop-trial")
-_playing: set[Stage] = set()
-_by_trace: dict[str, Stage] = {}
+_TRIAL = create_key("spanloop-trial")
+_running: set[TrialContext] = set()
+_by_trace: dict[str, TrialContext] = {}
 _lock = threading.Lock()
 _last_resource: tuple[Resource | None, dict[str, Any]] = None, {}
-in_task: set[Stage] = set()  # those whose sync task has not returned
+with_running_task: set[TrialContext] = set()  # those whose sync task has not returned
 
 
 @dataclass(eq=False)
-class Stage:
-    """Where one trial's agent runs."""
+class TrialContext:
+    """What belongs to one trial's agent: its spans, and the recording that answers its tool calls."""
 
     recording: Recording | None
     spans: list[FinishedSpan] = field(default_factory=list)
     trace_ids: set[str] = field(default_factory=set)
-    tangled: bool = False  # a call came from a thread that could have been this trial's or another's
+    has_unattributed_call: bool = False  # a call came from a thread that could be this trial's or another's
 
-    def follow(self, trace_id: str | None) -> None:
+    def claim_trace(self, trace_id: str | None) -> None:
+        """Collect the spans of this trace from now on."""
         with _lock:
-            if trace_id and self in _playing:
+            if trace_id and self in _running:
                 self.trace_ids.add(trace_id)
                 _by_trace[trace_id] = self
 
     @contextlib.contextmanager
-    def playing(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         with _lock:
-            _playing.add(self)
+            _running.add(self)
         try:
-            with _marked(self):
+            with _marked_as(self):
                 yield
         finally:
             with _lock:
-                _playing.discard(self)
+                _running.discard(self)
                 for trace_id in self.trace_ids:
                     _by_trace.pop(trace_id, None)
 
 
-def backstage(replay: Replay | None) -> contextlib.AbstractContextManager[None]:
+def outside_trial(replay: Replay | None) -> contextlib.AbstractContextManager[None]:
     """Mark the code of fixtures and evaluators, whose tool calls are not the agent's."""
-    return _marked(replay or False)
+    return _marked_as(replay or False)
 
 
 @contextlib.contextmanager
-def _marked(mark: object) -> Iterator[None]:
-    token = attach(Context({_STAGE: mark}))  # an empty context, so that a trial is no part of its caller's trace
+def _marked_as(mark: object) -> Iterator[None]:
+    token = attach(Context({_TRIAL: mark}))  # an empty context, so that a trial is no part of its caller's trace
     try:
         yield
     finally:
@@ -73,7 +74,7 @@ def _marked(mark: object) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def watching(replay: bool) -> Iterator[None]:
+def routing_to_trials(replay: bool) -> Iterator[None]:
     """Route spans to their trials for the length of a run and, under replay, tool calls too."""
     with listening(_collect):
         if not replay:
@@ -84,68 +85,72 @@ def watching(replay: bool) -> Iterator[None]:
             try:
                 yield
             finally:
-                _fence_stragglers(threads, asyncio.all_tasks() - tasks)
+                _keep_refusing_leftover_work(threads, asyncio.all_tasks() - tasks)
 
 
 def _collect(span: FinishedSpan) -> None:
-    if stage := _by_trace.get(span.trace_id):
-        stage.spans.append(span)
+    if context := _by_trace.get(span.trace_id):
+        context.spans.append(span)
 
 
 def _answer(call: ToolCall) -> Any:
-    stage = get_value(_STAGE)
-    if isinstance(stage, Replay):
-        if runs_live(stage, call):
+    context = get_value(_TRIAL)
+    if isinstance(context, Replay):
+        if runs_live(context, call):
             return RUN_LIVE
         raise ReplayError(f"a fixture or an evaluator called the tool {call.name!r} during replay")
-    if stage is None:
-        stage = _only_stage(call)
-    if not isinstance(stage, Stage) or stage.recording is None or stage not in _playing:
+    if context is None:
+        context = _only_running_trial(call)
+    if not isinstance(context, TrialContext) or context.recording is None or context not in _running:
         return _refuse(call)
-    stage.follow(spanloop.current_span().trace_id)  # a raw thread's span starts a trace of its own
-    return stage.recording.answer(call)
+    context.claim_trace(spanloop.current_span().trace_id)  # a raw thread's span starts a trace of its own
+    return context.recording.answer(call)
 
 
-def _only_stage(call: ToolCall) -> Stage | None:
+def _only_running_trial(call: ToolCall) -> TrialContext | None:
     """Return the one running trial.
 
     A raw thread carries no context, so its call can be placed only while one trial runs.
     """
     with _lock:
-        stages = [stage for stage in _playing if stage.recording]
-    if len(stages) > 1:
-        for stage in stages:
-            stage.tangled = True
-    return stages[0] if len(stages) == 1 else None
+        contexts = [context for context in _running if context.recording]
+    if len(contexts) > 1:
+        for context in contexts:
+            context.has_unattributed_call = True
+    return contexts[0] if len(contexts) == 1 else None
 
 
 def _refuse(call: ToolCall) -> Any:
     raise ReplayError(f"the tool {call.name!r} was called during replay, from outside any running trial")
 
 
-def _fence_stragglers(earlier: set[threading.Thread], tasks: set[asyncio.Task[Any]]) -> None:
+def _keep_refusing_leftover_work(earlier: set[threading.Thread], tasks: set[asyncio.Task[Any]]) -> None:
     """Keep refusing what the run left running, such as a timed-out trial, and let the rest of the process go live."""
     left = set(threading.enumerate()) - earlier
-    hung = {stage for stage in in_task.copy() if stage.recording and stage not in _playing}
+    hung = {context for context in with_running_task.copy() if context.recording and context not in _running}
     if not (left or tasks or hung):
         return
 
-    def is_straggler() -> bool:
-        mark, thread = get_value(_STAGE), threading.current_thread()
+    def is_leftover() -> bool:
+        mark, thread = get_value(_TRIAL), threading.current_thread()
         if mark is not None:
-            return mark.recording is not None if isinstance(mark, Stage) else bool(mark)
+            return mark.recording is not None if isinstance(mark, TrialContext) else bool(mark)
         if thread in earlier or _is_pool_worker(thread):  # a pool's jobs carry their context
             return False
-        return thread in left or not hung.isdisjoint(in_task)  # a hung task may start more threads
+        return thread in left or not hung.isdisjoint(with_running_task)  # a hung task may start more threads
 
-    def hold() -> None:
-        with fence:
-            while hung & in_task or any(thread.is_alive() for thread in left) or not all(t.done() for t in tasks):
+    def refuse_until_they_end() -> None:
+        with refusing:
+            while (
+                hung & with_running_task
+                or any(thread.is_alive() for thread in left)
+                or not all(t.done() for t in tasks)
+            ):
                 time.sleep(0.1)
 
-    fence = contextlib.ExitStack()
-    fence.enter_context(replaying(_refuse, only=is_straggler))
-    threading.Thread(target=hold, name="spanloop-replay-fence", daemon=True).start()
+    refusing = contextlib.ExitStack()
+    refusing.enter_context(replaying(_refuse, only=is_leftover))
+    threading.Thread(target=refuse_until_they_end, name="spanloop-replay-guard", daemon=True).start()
 
 
 def _is_pool_worker(thread: threading.Thread) -> bool:

@@ -23,15 +23,15 @@ from spanloop_evals._experiments.scoring import (
     record_usage,
     score,
 )
-from spanloop_evals._experiments.task import Play, Task
-from spanloop_evals._experiments.trial_context import Stage, backstage
+from spanloop_evals._experiments.task import Task, TaskResult
+from spanloop_evals._experiments.trial_context import TrialContext, outside_trial
 from spanloop_evals._experiments.versions import seen_versions
 from spanloop_evals._traces import CASE_ID, RUN_ID, TRIAL_INDEX, Prices, Trace, entry_span
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trials:
-    """What all the trials of a run share."""
+class TrialRunner:
+    """Runs the trials of one run, with the settings that they share."""
 
     run_id: str
     task: Task
@@ -49,7 +49,7 @@ class Trials:
             return _infrastructure_fault(
                 trial, f"the case needs fixture {case.fixture_version}, not {self.fixture_version}"
             )
-        with backstage(self.replay):
+        with outside_trial(self.replay):
             if self.fixture is None:
                 return await self._run_and_score(trial, case, None)
             step = "set up"
@@ -66,34 +66,34 @@ class Trials:
         return trial
 
     async def _run_and_score(self, trial: Trial, case: Case, fixture: Any) -> Trial:
-        stage = Stage(Recording(case.recorded_tools, self.replay) if self.replay else None)
+        context = TrialContext(Recording(case.recorded_tools, self.replay) if self.replay else None)
         extra = {"fixture": fixture} if self.fixture and "fixture" in self.task.signature.parameters else {}
         labels = {RUN_ID: self.run_id, CASE_ID: case.id, TRIAL_INDEX: trial.index}
         deadline = min(filter(None, (self.timeout_seconds, case.limits.duration_seconds)), default=None)
-        play = await self.task.play(case, stage, extra, labels, deadline)
-        turns, whole = play.traces(self.prices)
+        result = await self.task.run(case, context, extra, labels, deadline)
+        turns, whole = result.traces(self.prices)
         record_usage(trial, turns)
-        trial.output, trial.duration_ms = play.output, round(play.seconds * 1000, 3)
-        trial.unanswered = list(stage.recording.unanswered) if stage.recording else []
+        trial.output, trial.duration_ms = result.output, round(result.seconds * 1000, 3)
+        trial.unanswered = list(context.recording.unanswered) if context.recording else []
         trial.models, trial.prompts, trial.tool_versions = seen_versions(whole)
-        if stage.tangled:
+        if context.has_unattributed_call:
             trial.has_unattributed_call = True
             reason = "a tool was called from a thread without the trial's context while several trials ran"
             return _infrastructure_fault(trial, reason)
-        if isinstance(play.raised, self.infrastructure_errors) and not play.timed_out and not trial.unanswered:
-            return _infrastructure_fault(trial, _described(play.raised))
+        if isinstance(result.raised, self.infrastructure_errors) and not result.timed_out and not trial.unanswered:
+            return _infrastructure_fault(trial, _described(result.raised))
 
         evaluators, crash = self.evaluators, None
-        if play.timed_out:
+        if result.timed_out:
             crash = f"the task did not finish within {deadline:g} s"
             trial.outcome, trial.ending, trial.category, trial.reason = "fail", "timed_out", "over_budget", crash
-        elif play.raised is not None:
-            conclude_crashed(trial, crash := _described(play.raised))
+        elif result.raised is not None:
+            conclude_crashed(trial, crash := _described(result.raised))
         if trial.unanswered:
             trial.outcome, trial.category, trial.reason = "unreplayable", "environment", trial.unanswered[0]["reason"]
             # The agent is not to blame and no verdict would count, but a guardrail may have been crossed on the way.
             evaluators, crash = [one for one in evaluators if one.evaluator.guardrail], None
-        work = _work(case, play, turns, whole, fixture)
+        work = _work(case, result, turns, whole, fixture)
         if crash or trial.unanswered or not from_production(case):
             work.known["crash"] = crash
         trial.results = exceeded_limits(case, whole) + await score(evaluators, case, work, self.timeout_seconds)
@@ -102,19 +102,19 @@ class Trials:
         return trial
 
 
-def _work(case: Case, play: Play, turns: list[Trace], whole: Trace, fixture: Any) -> AgentWork:
+def _work(case: Case, result: TaskResult, turns: list[Trace], whole: Trace, fixture: Any) -> AgentWork:
     """Say what evaluators see of a trial: the task's input and return value, or else just what they saw live.
 
     A case from production was judged on its last turn, as read from the trace. So where the task is the traced
     function, and no adapter changes what goes in or comes out, the trial's trace is read in the same way.
     """
-    known: dict[str, Any] = {"output": play.output, "returned_none": play.output is None}
+    known: dict[str, Any] = {"output": result.output, "returned_none": result.output is None}
     if not from_production(case):
         return AgentWork(turns=turns, trace=whole, known=known, fixture=fixture)
     trace, given = turns[-1], [case.input, *case.turns][len(turns) - 1]
     entry = entry_span(trace)
     outer = (s for s in trace.spans if s is entry or (s.parent_id == trace.root_span_id and s.kind == "step"))
-    if play.output is not None and any(span.output == play.output for span in outer):
+    if result.output is not None and any(span.output == result.output for span in outer):
         del known["output"]
     if entry is None or entry.input != given:
         known["input"] = given

@@ -16,16 +16,18 @@ _MOST_CHARACTERS = 400
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class SummaryTable:
     headers: list[str]
     rows: list[list[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class Summary:
+    """A result laid out for a person to read."""
+
     title: str
     lines: list[str]
-    sections: list[Section]
+    sections: list[SummaryTable]
     notes: list[str] = field(default_factory=list)
 
 
@@ -34,13 +36,13 @@ def _one_line(text: str) -> str:
     return line if len(line) <= _MOST_CHARACTERS else line[: _MOST_CHARACTERS - 1] + "…"
 
 
-def _shown(section: Section) -> list[list[str]]:
+def _shown(section: SummaryTable) -> list[list[str]]:
     rest = len(section.rows) - _MOST_ROWS
     more = [[f"and {rest:,} more", *[""] * (len(section.headers) - 1)]] if rest > 0 else []
     return [[_one_line(cell) for cell in row] for row in section.rows[:_MOST_ROWS]] + more
 
 
-def plain_text(document: Document) -> str:
+def plain_text(document: Summary) -> str:
     out = io.StringIO()
     width = shutil.get_terminal_size((120, 24)).columns
     console = Console(file=out, width=width, markup=False, emoji=False, color_system=None, force_jupyter=False)
@@ -57,7 +59,7 @@ def plain_text(document: Document) -> str:
     return "\n".join(line.rstrip() for line in out.getvalue().rstrip().split("\n"))
 
 
-def markdown(document: Document) -> str:
+def markdown(document: Summary) -> str:
     blocks = [f"### {_escaped(document.title)}", "\n".join(f"- {_escaped(line)}" for line in document.lines)]
     for section in document.sections:
         if section.rows:

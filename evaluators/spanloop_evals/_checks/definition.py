@@ -63,7 +63,7 @@ def factory(make: Callable[_Settings, Evaluator]) -> Callable[_Settings, Evaluat
     return checked
 
 
-def define(
+def define_check(
     check: Callable[..., Score], name: str | None, guardrail: bool, *settings: Any, needs_expected: bool = False
 ) -> Evaluator:
     version = fingerprint(check.__name__, _REVISION, settings)
