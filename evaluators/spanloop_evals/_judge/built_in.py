@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal
 
-if TYPE_CHECKING:
-    from spanloop_evals._judge.rubric import Evidence
+Evidence = Literal["input", "output", "expected", "retrieved", "tool_calls", "metadata"]
 
 
 @dataclass(frozen=True, slots=True)

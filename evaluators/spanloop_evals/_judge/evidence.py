@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from spanloop_evals._data import text_of
 from spanloop_evals._evaluation import Subject, error_without_output
-from spanloop_evals._judge.rubric import Evidence
+from spanloop_evals._judge.built_in import Evidence
 from spanloop_evals._traces import Span, ToolCall, Trace
 
 # Where the GenAI conventions, OpenInference and OpenLLMetry record the tools that a model was offered.

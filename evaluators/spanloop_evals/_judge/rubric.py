@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, field_validator, model_validator
 
-from spanloop_evals._judge.built_in import BUILT_IN
+from spanloop_evals._judge.built_in import BUILT_IN, Evidence
 
-Evidence = Literal["input", "output", "expected", "retrieved", "tool_calls", "metadata"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 _OUR_PARAMETERS = ("model", "messages", "response_format", "stream", "n")
