@@ -26,7 +26,7 @@ def assert_list_agrees_with_traces(api, skip=()):
     totals = api.get("/stats")
     assert totals["traces"] == len(items)
     assert totals["spans"] == sum(item["span_count"] for item in items.values())
-    assert totals["input_tokens"] == sum(item["input_tokens"] or 0 for item in items.values())
+    assert (totals["input_tokens"] or 0) == sum(item["input_tokens"] or 0 for item in items.values())
     return items
 
 
@@ -35,9 +35,11 @@ def post_file(api, path):
     assert api.http.post("/v1/traces", content=path.read_bytes(), headers={"content-type": kind}).status_code == 200
 
 
-def random_trace(rng):
-    trace_id, spans = rng.randbytes(16).hex(), []
-    numbers = rng.sample(range(1, 2**64, 2**50 + 1), rng.randint(1, 14))
+def random_trace(rng, ids_from=None):
+    """Spans with random facts. Two calls with the same `ids_from` give different copies of the same spans."""
+    ids = rng if ids_from is None else random.Random(ids_from)
+    trace_id, spans = ids.randbytes(16).hex(), []
+    numbers = ids.sample(range(1, 2**64, 2**50 + 1), ids.randint(1, 14))
     for index, number in enumerate(numbers):
         parent = rng.choice(numbers[:index]) if index and rng.random() < 0.9 else rng.choice([None, None, 2, number])
         attributes = {"gen_ai.operation.name": rng.choice(["chat", "chat", "invoke_agent", "execute_tool", "plan"])}
@@ -65,6 +67,49 @@ def test_random_trees_split_shuffled_and_repeated(api):
     for first in range(0, len(spans), 250):
         api.send(*spans[first : first + 250])
     assert len(assert_list_agrees_with_traces(api)) == 120
+
+
+def send_with_corrections(api, seed, traces):
+    """Send random traces in a few inserts. Most have spans that come twice with other facts, some in one insert."""
+    rng = random.Random(seed)
+    spans = [made for number in range(traces) for made in random_trace(rng, number)]
+    spans += [made for number in range(traces) for made in random_trace(rng, number) if rng.random() < 0.3]
+    rng.shuffle(spans)
+    for part in range(4):
+        api.send(*spans[part::4], service=rng.choice(["shop", "desk"]), version=str(part % 2))
+
+
+def test_corrected_spans_give_the_same_trace_in_lists_filters_and_totals(api):
+    send_with_corrections(api, seed=1, traces=50)
+    items = assert_list_agrees_with_traces(api)
+    assert len(items) == 50
+    for where, holds in [
+        ({"tag": "x"}, lambda item: "x" in item["tags"]),
+        ({"session_id": "s"}, lambda item: item["session_id"] == "s"),
+        ({"user_id": "u"}, lambda item: item["user_id"] == "u"),
+        ({"version": "1"}, lambda item: item["version"] == "1"),
+        ({"status": "error"}, lambda item: item["error"]),
+        ({"status": "ok"}, lambda item: not item["error_spans"]),
+        ({"q": "broke"}, lambda item: item["error_spans"]),
+    ]:
+        expected = {id for id, item in items.items() if holds(item)}
+        assert expected and listed(api, **where).keys() == expected, where
+        assert api.get("/stats", **where)["traces"] == len(expected), where
+
+
+def test_a_correction_leaves_nothing_of_the_first_copy(api):
+    trace_id, hour = new_trace_id(), 3600 * 10**9
+    wrong = {"spanloop.tags": ["old"], "session.id": "a", "user.id": "a", "spanloop.origin": "experiment"}
+    right = {"spanloop.tags": ["new"], "session.id": "b", "user.id": "b"}
+    api.send(span(trace_id, attributes=wrong, error="broke", start_ns=NOW - hour), span(trace_id, 2, 1, start_ns=NOW))
+    api.send(span(trace_id, attributes=right, start_ns=NOW))
+
+    item = assert_list_agrees_with_traces(api)[trace_id]
+    assert (item["tags"], item["error_spans"], item["origin"], item["start_ns"]) == (["new"], 0, None, NOW)
+    for gone in ({"tag": "old"}, {"session_id": "a"}, {"status": "error"}, {"q": "broke"}, {"until": NOW // 10**9}):
+        assert (listed(api, **gone), api.get("/stats", **gone)["traces"]) == ({}, 0), gone
+    assert list(listed(api, since=NOW // 10**9, origin="production", user_id="b")) == [trace_id]
+    assert [api.http.get("/sessions", params={"id": id}).status_code for id in "ab"] == [404, 200]
 
 
 def test_recordings_of_real_libraries(api):

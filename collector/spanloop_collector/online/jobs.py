@@ -52,7 +52,7 @@ def jobs_for(
             for target in targets
             if (turns := sessions.get(target["subject"]))
         ]
-    traces = cache.get(project, {target["trace_id"]: target["revision"] for target in targets})
+    traces = cache.get(project, {target["trace_id"]: (target["revision"], target["last_ns"]) for target in targets})
     earlier = earlier_turns(source, traces.values()) if needs_earlier_turns(level, parameters) else {}
     spans = {(id, span.span_id): span for id, trace in traces.items() for span in trace.spans}
     jobs = []

@@ -41,7 +41,7 @@ def next_to_review(
 
     Where the criterion is a rule, and so `scored`, the targets are the spans, traces or sessions that it has judged.
     """
-    traces, parameters = matching(project, where)
+    traces, parameters = matching(store, project, where)
     targets = _scored(kind, traces) if scored else _traces(kind, traces)
     labels = current_labels(" AND rule = {criterion:String}")
     # Leaving out what was labelled for failing would leave the random sample short of failures.

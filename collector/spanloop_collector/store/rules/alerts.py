@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import HOUR_NS
+from spanloop_collector.store.traces.arrivals import current_arrivals
 from spanloop_collector.store.traces.summary import summaries
 
 Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled"]
@@ -20,10 +21,6 @@ MAX_EXAMPLES = 3
 
 _MEASURES: tuple[Measure, ...] = ("duration_ms", "cost_usd")
 _NEAR = f"listed_ns >= {{low:UInt64}} - {HOUR_NS} AND listed_ns < {{high:UInt64}} + {HOUR_NS}"
-# The production traces that began in a range.
-_TRACES = f"""
-    SELECT * FROM ({summaries("project = {project:String} AND " + _NEAR)})
-    WHERE at_ns >= {{low:UInt64}} AND at_ns < {{high:UInt64}} AND origin = ''"""
 
 
 class Incident(BaseModel):
@@ -79,15 +76,14 @@ def active_projects(store: Store, since_ns: int) -> list[str]:
 
 
 def histograms(store: Store, project: str, low_ns: int, high_ns: int) -> Histograms:
-    """Traces counted by duration and by cost, in steps of a tenth."""
+    """Count the traces in a range by duration and by cost, in steps of a tenth."""
+    traces, parameters = _production_traces(store, project, low_ns, high_ns)
     rows = store.query(
         f"""
         SELECT service, place, if(figure > 0, pow(1.1, round(log(figure) / log(1.1))), 0) AS step, count() AS traces
-        FROM ({_TRACES}) ARRAY JOIN [{", ".join(_MEASURES)}] AS figure, [0, 1] AS place
+        FROM ({traces}) ARRAY JOIN [{", ".join(_MEASURES)}] AS figure, [0, 1] AS place
         WHERE figure IS NOT NULL GROUP BY ALL""",
-        project=project,
-        low=low_ns,
-        high=high_ns,
+        **parameters,
     )
     found: Histograms = defaultdict(dict)
     for row in rows:
@@ -97,26 +93,26 @@ def histograms(store: Store, project: str, low_ns: int, high_ns: int) -> Histogr
 
 def against_limits(store: Store, project: str, low_ns: int, high_ns: int, slow_ms: float) -> Row:
     """`traces`, how many were `slow`, and their cost in `usd`."""
-    return store.query(
-        f"""
-        SELECT count() AS traces, countIf(duration_ms > {{slow_ms:Float64}}) AS slow, sum(ifNull(cost_usd, 0)) AS usd
-        FROM ({_TRACES})""",
-        project=project,
-        low=low_ns,
-        high=high_ns,
-        slow_ms=slow_ms,
-    )[0]
+    traces, parameters = _production_traces(store, project, low_ns, high_ns)
+    sums = "count() AS traces, countIf(duration_ms > {slow_ms:Float64}) AS slow, sum(ifNull(cost_usd, 0)) AS usd"
+    return store.query(f"SELECT {sums} FROM ({traces})", **parameters, slow_ms=slow_ms)[0]
 
 
 def worst_traces(store: Store, project: str, low_ns: int, high_ns: int, measure: Measure, service: str) -> list[str]:
+    traces, parameters = _production_traces(store, project, low_ns, high_ns)
     rows = store.query(
         f"""
-        SELECT trace_id FROM ({_TRACES}) WHERE ({{service:String}} = '' OR service = {{service:String}})
-            AND {measure} IS NOT NULL
+        SELECT trace_id FROM ({traces}) WHERE ({{service:String}} = '' OR service = {{service:String}}) AND {measure} IS NOT NULL
         ORDER BY {measure} DESC LIMIT {MAX_EXAMPLES}""",
-        project=project,
-        low=low_ns,
-        high=high_ns,
+        **parameters,
         service=service,
     )
     return [row["trace_id"] for row in rows]
+
+
+def _production_traces(store: Store, project: str, low_ns: int, high_ns: int) -> tuple[str, Row]:
+    """Return a query for the summaries of the production traces that began in a range, and its parameters."""
+    parameters = {"project": project, "low": low_ns, "high": high_ns}
+    traces = summaries(current_arrivals(store, parameters, _NEAR))
+    within = "at_ns >= {low:UInt64} AND at_ns < {high:UInt64} AND origin = ''"
+    return f"SELECT * FROM ({traces}) WHERE {within}", parameters

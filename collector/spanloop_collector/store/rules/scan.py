@@ -99,15 +99,14 @@ def _traces(reach: Reach) -> tuple[str, str]:
 
 
 def _sessions(reach: Reach) -> tuple[str, str]:
-    """Not every span names its session, so each trace's is looked up among its other arrivals."""
+    """Not every span names its session, so every session that a trace's arrivals name is a candidate."""
     rows = f"SELECT trace_id, received_ns FROM arrivals WHERE {_WINDOW} AND origin = ''"
     if reach.thumbs_down:
         rows += f" UNION ALL {_DISLIKED}"
     named = f"""
-        SELECT trace_id, min(session).value AS subject FROM arrivals
+        SELECT DISTINCT trace_id, session.value AS subject FROM arrivals
         WHERE {_PROJECT} AND received_ns >= {{low_ns:UInt64}} - {7 * DAY_NS} AND session.value != ''
-            AND trace_id IN (SELECT trace_id FROM ({rows}))
-        GROUP BY trace_id"""
+            AND trace_id IN (SELECT trace_id FROM ({rows}))"""
     heard = f"""
         SELECT subject, max(received_ns) AS last_ns, 0 AS rooted, 0 AS first_listed
         FROM ({rows}) w JOIN ({named}) n USING trace_id GROUP BY subject"""

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
+from spanloop_collector.store.traces.arrivals import current_arrivals, current_spans
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS, FEEDBACK
 from spanloop_collector.store.traces.scores import current
 from spanloop_collector.store.traces.summary import among
+
+# How many spans a trace has, and when the last was received. Any arrival changes it, a resend too.
+Stamp = tuple[int, int]
 
 OUTCOMES = ("pass", "fail", "skipped", "error")
 CONDITIONS = ("service", "version", "name", "tag", "kind")
@@ -23,7 +27,7 @@ _RECEIVED = "project = {project:String} AND received_ns >= {since_ns:UInt64} AND
 _FIRST_RECEIVED = "first_ns >= {since_ns:UInt64} AND first_ns < {until_ns:UInt64}"
 
 _WORK = (
-    "subject, span_id, trace_id, session_id, revision, first_ns, settles_ns, draw, selected_by, probability,"
+    "subject, span_id, trace_id, session_id, revision, first_ns, last_ns, settles_ns, draw, selected_by, probability,"
     " outcome, scored_trace_id"
 )
 # A score that a backfill leaves alone is a verdict of this version on this revision, or came after it was asked for.
@@ -51,19 +55,22 @@ def due(
 
     A caller that knows that none is listed before `listed_ns`, or that feedback does not matter, spares the search.
     """
-    sql = f"""
-        SELECT {_WORK} FROM ({_of_subjects(rule, feedback=feedback)})
-        WHERE state = 'waiting' AND settles_ns <= {{now_ns:UInt64}} ORDER BY settles_ns, subject, span_id"""
-    parameters = _parameters(rule, now_ns=now_ns, listed_ns=listed_ns)
-    return [row for ids in batches(subjects) for row in store.query(sql, **parameters, ids=ids)]
+    due = "state = 'waiting' AND settles_ns <= {now_ns:UInt64} ORDER BY settles_ns, subject, span_id"
+    scope = _of_subjects(rule)
+    return [
+        row
+        for ids in batches(subjects)
+        for row in _select(store, rule, scope, _WORK, due, feedback, ids=ids, now_ns=now_ns, listed_ns=listed_ns)
+    ]
 
 
 def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subjects: Sequence[str]) -> list[Row]:
-    sql = f"""
-        SELECT {_WORK}, scored_by, scored_probability FROM ({_of_subjects(rule, as_now=True)})
-        WHERE {_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"""
-    parameters = _parameters(rule, **asdict(backfill))
-    rows = [row for ids in batches(subjects) for row in store.query(sql, **parameters, ids=ids)]
+    columns, due = f"{_WORK}, scored_by, scored_probability", f"{_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"
+    rows = [
+        row
+        for ids in batches(subjects)
+        for row in _select(store, rule, _of_subjects(rule), columns, due, backfill=backfill, ids=ids)
+    ]
     for row in rows:
         as_before = row.pop("scored_by"), row.pop("scored_probability")
         row["selected_by"], row["probability"] = as_before if backfill.errors_only else ("hash", backfill.sample)
@@ -71,59 +78,79 @@ def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subject
 
 
 def count_backfill(store: Store, rule: RuleVersion, backfill: Backfill) -> int:
-    sql = f"SELECT count() AS due FROM ({_of_range(rule, as_now=True)}) WHERE {_BACKFILL_DUE}"
-    return int(store.query(sql, **_parameters(rule, **asdict(backfill)))[0]["due"])
+    return int(_select(store, rule, _of_range(rule), "count() AS due", _BACKFILL_DUE, backfill=backfill)[0]["due"])
 
 
 def standing(store: Store, rule: RuleVersion, subject: str) -> list[Row]:
     """Every target of one trace or session, matched or not."""
-    return store.query(f"SELECT * FROM ({_of_subjects(rule)}) ORDER BY span_id", **_parameters(rule), ids=[subject])
+    return _select(store, rule, _of_subjects(rule), "*", "1 ORDER BY span_id", ids=[subject])
 
 
 def funnel(store: Store, rule: RuleVersion, since_ns: int, until_ns: int = END_OF_TIME_NS) -> Row:
     """Counts by state of what was first received in a range, and the three that have been due longest."""
-    counts = ", ".join(f"countIf(state = '{state}') AS {state}" for state in ("unsampled", "waiting", *OUTCOMES))
-    return store.query(
-        f"""
-        SELECT {counts}, groupArraySortedIf(3)((settles_ns, toString(trace_id)), state = 'waiting') AS oldest
-        FROM ({_of_range(rule)}) WHERE {_FIRST_RECEIVED}""",
-        **_parameters(rule, since_ns=max(since_ns, 0), until_ns=until_ns),
-    )[0]
+    counts = [f"countIf(state = '{state}') AS {state}" for state in ("unsampled", "waiting", *OUTCOMES)]
+    oldest = "groupArraySortedIf(3)((settles_ns, toString(trace_id)), state = 'waiting') AS oldest"
+    columns = ", ".join([*counts, oldest])
+    return _select(store, rule, _of_range(rule), columns, "1", since_ns=max(since_ns, 0), until_ns=until_ns)[0]
 
 
 def session_traces(
     store: Store, project: str, session_ids: Iterable[str], origin: str | None
-) -> dict[str, dict[str, int]]:
-    """Return the revision of each session's traces of one origin, by trace id and in order of start."""
-    sql = f"""
-        SELECT session_id, trace_id, revision FROM ({_traces(_in_sessions(_IDS), feedback=False, top=False)})
-        WHERE origin = {{origin:String}} AND session_id IN {_IDS} ORDER BY first_start, trace_id"""
-    found: dict[str, dict[str, int]] = {}
+) -> dict[str, dict[str, Stamp]]:
+    """Return the stamp of each session's traces of one origin, by trace id and in order of start."""
+    found: dict[str, dict[str, Stamp]] = {}
     for ids in batches(session_ids):
-        for row in store.query(sql, project=project, ids=ids, origin=origin or ""):
-            found.setdefault(row["session_id"], {})[row["trace_id"]] = row["revision"]
+        parameters = {"project": project, "ids": ids, "origin": origin or ""}
+        traces = _traces(current_arrivals(store, parameters, _in_sessions(_IDS)), feedback=False, top=False)
+        sql = f"""
+            SELECT session_id, trace_id, revision, last_ns FROM ({traces})
+            WHERE origin = {{origin:String}} AND session_id IN {_IDS} ORDER BY first_start, trace_id"""
+        for row in store.query(sql, **parameters):
+            found.setdefault(row["session_id"], {})[row["trace_id"]] = row["revision"], row["last_ns"]
     return found
 
 
-def _parameters(rule: RuleVersion, /, **more: Any) -> dict[str, Any]:
-    waits = {"quiet_ns": rule.quiet_ns, "rootless_quiet_ns": rule.rootless_quiet_ns}
-    return {**rule.key, **waits, "level": rule.level, "listed_ns": 0, **more}
+class _Scope(NamedTuple):
+    """The condition that narrows each table to the targets in question, and the exact one on the targets."""
+
+    arrivals: str
+    spans: str
+    scores: str
+    targets: str
 
 
-def _of_subjects(rule: RuleVersion, as_now: bool = False, feedback: bool = True) -> str:
-    named = f"trace_id IN {_IDS}"
-    arrivals = _in_sessions(_IDS) if rule.level == "session" else f"listed_ns >= {{listed_ns:UInt64}} AND {named}"
-    targets = _targets(rule, _traces(arrivals, feedback, rule.level != "span"), named, f"subject IN {_IDS}", as_now)
-    return f"SELECT * FROM ({targets}) WHERE subject IN {_IDS}" if rule.level == "session" else targets
+def _of_subjects(rule: RuleVersion) -> _Scope:
+    traces, subjects = f"trace_id IN {_IDS}", f"subject IN {_IDS}"
+    if rule.level == "session":
+        return _Scope(_in_sessions(_IDS), traces, subjects, subjects)
+    return _Scope(f"listed_ns >= {{listed_ns:UInt64}} AND {traces}", traces, subjects, "1")
 
 
-def _of_range(rule: RuleVersion, as_now: bool = False) -> str:
+def _of_range(rule: RuleVersion) -> _Scope:
     if rule.level == "session":
         arrivals = _in_sessions(f"(SELECT session.value FROM arrivals WHERE {_RECEIVED} AND session.value != '')")
     else:
         arrivals = f"trace_id IN (SELECT trace_id FROM arrivals WHERE {_RECEIVED})"
-    traces = _traces(arrivals, feedback=True, top=rule.level != "span")
-    return _targets(rule, traces, "received_ns >= {since_ns:UInt64}", "scored_ns >= {since_ns:UInt64}", as_now)
+    return _Scope(arrivals, "received_ns >= {since_ns:UInt64}", "scored_ns >= {since_ns:UInt64}", _FIRST_RECEIVED)
+
+
+def _select(
+    store: Store,
+    rule: RuleVersion,
+    scope: _Scope,
+    columns: str,
+    condition: str,
+    feedback: bool = True,
+    backfill: Backfill | None = None,
+    **more: Any,
+) -> list[Row]:
+    """Query the targets in a scope. For a backfill, all of them fall under the rule as it is now."""
+    waits = {"quiet_ns": rule.quiet_ns, "rootless_quiet_ns": rule.rootless_quiet_ns}
+    parameters = {**rule.key, **waits, "level": rule.level, "listed_ns": 0, **(asdict(backfill) if backfill else {})}
+    parameters |= more
+    traces = _traces(current_arrivals(store, parameters, scope.arrivals), feedback, top=rule.level != "span")
+    targets = _targets(rule, traces, scope.spans, scope.scores, as_now=backfill is not None)
+    return store.query(f"SELECT {columns} FROM ({targets}) WHERE {scope.targets} AND {condition}", **parameters)
 
 
 def _in_sessions(ids: str) -> str:
@@ -133,12 +160,12 @@ def _in_sessions(ids: str) -> str:
 def _traces(arrivals: str, feedback: bool, top: bool) -> str:
     """A revision is the number of distinct spans, so a late span raises it and a resend does not."""
     grouped = f"""
-        SELECT trace_id, min(received_ns) AS first_ns, max(received_ns) AS last_ns, min(start_ns) AS first_start,
+        SELECT trace_id, min(first_received_ns) AS first_ns, max(received_ns) AS last_ns, min(start_ns) AS first_start,
             max(has_root) AS rooted, uniqExactArray(span_ids) AS revision, max(notEmpty(failed_ids)) AS failed,
             {f"trace_id IN ({THUMBS_DOWN})" if feedback else "0"} AS disliked,
             max(arrivals.origin) AS origin, min(session).value AS session_id, groupArrayArray(arrivals.tags) AS tags
             {", groupArrayArray(tops) AS candidates, groupArrayArray(span_ids) AS ids" if top else ""}
-        FROM arrivals WHERE project = {{project:String}} AND {arrivals} GROUP BY trace_id"""
+        FROM ({arrivals}) arrivals GROUP BY trace_id"""
     if not top:  # planning the search for the top span takes longer than most of these queries run
         return f"SELECT *, [''] AS services, [''] AS versions, [''] AS names FROM ({grouped})"
     first = f"""arraySort((t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id),
@@ -166,10 +193,8 @@ def _units(rule: RuleVersion, traces: str, spans: str) -> str:
     return f"""
         SELECT toString(trace_id) AS subject, toString(s.span_id) AS span_id, {shared}, [service] AS services,
             [version] AS versions, [title, tool_name, agent_name] AS names, [kind] AS kinds
-        FROM (
-            SELECT trace_id, span_id, service, version, title, tool_name, agent_name, kind FROM spans
-            WHERE project = {{project:String}} AND {spans} ORDER BY received_ns DESC LIMIT 1 BY trace_id, span_id
-        ) s JOIN ({traces}) t USING trace_id"""
+        FROM ({current_spans(spans, "trace_id, span_id, service, version, title, tool_name, agent_name, kind")}) s
+        JOIN ({traces}) t USING trace_id"""
 
 
 def _targets(rule: RuleVersion, traces: str, spans: str, scores: str, as_now: bool) -> str:

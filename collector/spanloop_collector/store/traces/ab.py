@@ -26,9 +26,9 @@ class Evidence:
     unjudged: dict[str, int]  # by rule: results that were errors
 
 
-def _assignments(project: str, where: TraceFilter) -> tuple[str, dict[str, Any]]:
+def _assignments(store: Store, project: str, where: TraceFilter) -> tuple[str, dict[str, Any]]:
     """A row for each test of each matching trace. A trace that names no unit is one of its own."""
-    traces, parameters = matching(project, where.model_copy(update={"origin": where.origin or "production"}))
+    traces, parameters = matching(store, project, where.model_copy(update={"origin": where.origin or "production"}))
     sql = f"""
         SELECT trace_id, at_ns, status, duration_ms, cost_usd, llm_calls, counted, choice[1] AS test, choice[2] AS arm,
             if(choice[3] = '', toString(trace_id), choice[3]) AS unit, choice[4] AS shares
@@ -38,7 +38,7 @@ def _assignments(project: str, where: TraceFilter) -> tuple[str, dict[str, Any]]
 
 def list_tests(store: Store, project: str, where: TraceFilter, limit: int = 1000, after: str = "") -> list[Row]:
     """By name: `test`, `arms`, `units`, `traces`, `first_ns` and `last_ns`."""
-    sql, parameters = _assignments(project, where)
+    sql, parameters = _assignments(store, project, where)
     return store.query(
         f"""
         SELECT test, groupArraySorted(50)(DISTINCT arm) AS arms, uniqExact(unit) AS units,
@@ -51,7 +51,7 @@ def list_tests(store: Store, project: str, where: TraceFilter, limit: int = 1000
 
 
 def evidence(store: Store, project: str, test: str, where: TraceFilter) -> Evidence:
-    assignments, parameters = _assignments(project, where)
+    assignments, parameters = _assignments(store, project, where)
     rows = store.query(
         f"""
         SELECT first.1 AS arm, first.2 AS shares, mixed, key, toUInt64(size) AS n, count() AS units,

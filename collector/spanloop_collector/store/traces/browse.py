@@ -6,6 +6,7 @@ import time
 
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import RuleVersion
+from spanloop_collector.store.traces.arrivals import current_arrivals
 from spanloop_collector.store.traces.filters import TraceFilter, matching
 from spanloop_collector.store.traces.scores import current
 from spanloop_collector.store.traces.spans import get_traces
@@ -39,7 +40,7 @@ def recent_services(store: Store, project: str) -> list[str]:
 
 def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, offset: int = 0) -> list[str]:
     """The sessions that have a matching trace, by the newest of those."""
-    sql, parameters = matching(project, where)
+    sql, parameters = matching(store, project, where)
     rows = store.query(
         f"SELECT session_id FROM ({sql}) WHERE session_id != '' GROUP BY session_id"
         " ORDER BY max(at_ns) DESC, session_id LIMIT {limit:UInt32} OFFSET {offset:UInt64}",
@@ -53,6 +54,7 @@ def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, of
 def session_figures(store: Store, project: str, session_ids: list[str], origin: str | None) -> dict[str, Row]:
     """Totals over each session's traces, whenever they were."""
     claimed = "SELECT trace_id FROM arrivals WHERE project = {project:String} AND session.value IN {ids:Array(String)}"
+    arrivals = current_arrivals(store, {"project": project, "ids": session_ids}, f"trace_id IN ({claimed})")
     rows = store.query(
         f"""
         SELECT session_id, count() AS traces, countIf(status = 'error') AS errors,
@@ -61,7 +63,7 @@ def session_figures(store: Store, project: str, session_ids: list[str], origin: 
             argMin(trace_id, (at_ns, trace_id)) AS first_trace_id,
             sumOrNull(input_tokens) AS tokens_in, sumOrNull(output_tokens) AS tokens_out, sumOrNull(cost_usd) AS cost,
             countIf(llm_calls > 0 AND (cost_usd IS NULL OR has(counted.cost_usd, NULL))) AS unpriced_traces
-        FROM ({summaries(f"project = {{project:String}} AND trace_id IN ({claimed})")})
+        FROM ({summaries(arrivals)})
         WHERE session_id IN {{ids:Array(String)}}
             AND ({{origin:String}} = '' OR {{origin:String}} = if(origin = '', 'production', origin))
         GROUP BY session_id""",
@@ -76,7 +78,7 @@ def session_turns(
     store: Store, project: str, session_id: str, origin: str | None, limit: int, offset: int
 ) -> list[str]:
     """The ids of a session's traces, oldest first."""
-    sql, parameters = matching(project, TraceFilter.model_validate({"session_id": session_id, "origin": origin}))
+    sql, parameters = matching(store, project, TraceFilter.model_validate({"session_id": session_id, "origin": origin}))
     rows = store.query(
         f"SELECT trace_id FROM ({sql}) ORDER BY at_ns, trace_id LIMIT {{limit:UInt32}} OFFSET {{offset:UInt64}}",
         **parameters,
@@ -97,7 +99,9 @@ def dataset_names(store: Store, project: str) -> list[str]:
 
 def briefly(store: Store, project: str, trace_ids: list[str]) -> dict[str, Trace]:
     """Traces with only the few spans that tell their input and output."""
-    among = summaries("project = {project:String} AND trace_id IN {ids:Array(String)}")
+    among = summaries(
+        current_arrivals(store, {"project": project, "ids": trace_ids}, "trace_id IN {ids:Array(String)}")
+    )
     rows = store.query(f"SELECT trace_id, telling FROM ({among})", project=project, ids=trace_ids)
     telling = {row["trace_id"]: row["telling"] for row in rows}
     return get_traces(store, project, list(telling), only=telling)

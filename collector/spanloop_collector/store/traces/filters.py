@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.arrivals import current_arrivals
 from spanloop_collector.store.traces.scores import scored_traces
 from spanloop_collector.store.traces.summary import summaries
 
@@ -81,7 +83,7 @@ def time_range(where: TraceFilter) -> tuple[int, int]:
 
 
 def matching(
-    project: str, where: TraceFilter, window: tuple[int, int] | None = None, few: bool = False
+    store: Store, project: str, where: TraceFilter, window: tuple[int, int] | None = None, few: bool = False
 ) -> tuple[str, dict[str, Any]]:
     """A query for the summaries of the matching traces, and its parameters.
 
@@ -98,13 +100,13 @@ def matching(
         "wide_low": max(low - MAX_SPREAD_NS, 0),
         "wide_high": min(high + MAX_SPREAD_NS, END_OF_TIME_NS),
     }
-    near = "project = {project:String} AND listed_ns >= {wide_low:UInt64} AND listed_ns <= {wide_high:UInt64}"
+    near = "listed_ns >= {wide_low:UInt64} AND listed_ns <= {wide_high:UInt64}"
     within = "project = {project:String} AND listed_ns >= {low:UInt64} AND listed_ns < {high:UInt64}"
     in_window = f"SELECT trace_id FROM arrivals WHERE {within}"
 
     sets = [in_window] if (low, high) != (0, END_OF_TIME_NS) else []
     sets += [
-        f"SELECT trace_id FROM arrivals WHERE {near} AND {hint}"
+        f"SELECT trace_id FROM arrivals WHERE project = {{project:String}} AND {near} AND {hint}"
         for key, (_, hint) in _CONDITIONS.items()
         if hint and key in given and not few
     ]
@@ -112,23 +114,23 @@ def matching(
         sets.append(scored_traces(bool(where.rule), bool(where.outcome)))
     if where.feedback:
         sets.append(f"SELECT trace_id FROM ({FEEDBACK}) WHERE up = ({{feedback:String}} = 'up')")
+    condition = " AND ".join([near, *(f"trace_id IN ({ids})" for ids in sets)])
     if where.q:
         parameters["spellings"] = _spellings(where.q)
-        sets.append(_containing(where.q, in_window if few else None))
-
-    arrivals = " AND ".join([near, *(f"trace_id IN ({ids})" for ids in sets)])
+        # A span is listed at most an hour after its receipt, which rules out older partitions.
+        scope = "received_ns + 3600000000000 >= {wide_low:UInt64}" + (f" AND trace_id IN ({in_window})" if few else "")
+        arrivals = current_arrivals(store, parameters, condition, _contains(where.q), scope)
+    else:
+        arrivals = current_arrivals(store, parameters, condition)
     exact = [condition for key, (condition, _) in _CONDITIONS.items() if key in given]
     checks = " AND ".join(["at_ns >= {low:UInt64} AND at_ns < {high:UInt64}", *exact])
     return f"SELECT * FROM ({summaries(arrivals)}) WHERE {checks}", parameters
 
 
-def _containing(text: str, among: str | None) -> str:
+def _contains(text: str) -> str:
     search = "multiSearchAnyCaseInsensitive" if text.isascii() else "multiSearchAnyCaseInsensitiveUTF8"
     columns = ("name", "status_message", "attribute_values", "events")
-    found = " OR ".join(f"{search}({column}, {{spellings:Array(String)}})" for column in columns)
-    # A span is listed at most an hour after its receipt, which rules out older partitions.
-    scope = "project = {project:String} AND received_ns + 3600000000000 >= {wide_low:UInt64}"
-    return f"SELECT trace_id FROM spans PREWHERE {scope}{f' AND trace_id IN ({among})' if among else ''} WHERE {found}"
+    return "(" + " OR ".join(f"{search}({column}, {{spellings:Array(String)}})" for column in columns) + ")"
 
 
 def _spellings(text: str) -> list[str]:

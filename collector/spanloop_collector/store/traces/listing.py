@@ -50,7 +50,7 @@ def find_traces(
     before_ns, before_id = after or (high, "")
     found: list[Row] = []
     for window, few in _windows(store, project, low, min(high, before_ns + 1), limit):
-        sql, parameters = matching(project, where, window, few)
+        sql, parameters = matching(store, project, where, window, few)
         found += store.query(
             f"SELECT {columns} FROM ({sql})"
             " WHERE (at_ns, toString(trace_id)) < ({before_ns:UInt64}, {before_id:String})"

@@ -21,7 +21,7 @@ class TooManyRows(ValueError):
 
 
 def totals(store: Store, project: str, where: TraceFilter) -> Row:
-    sql, parameters = matching(project, where)
+    sql, parameters = matching(store, project, where)
     return store.query(
         f"SELECT count() AS traces, sum(span_count) AS spans, {_SUMS} FROM ({sql}) traces", **parameters
     )[0]
@@ -31,7 +31,7 @@ def series(
     store: Store, project: str, where: TraceFilter, bucket_seconds: int | None = None, group_by: GroupBy | None = None
 ) -> list[Row]:
     """A row for each bucket and group that has traces. Buckets are counted from the Unix epoch."""
-    sql, parameters = matching(project, where)
+    sql, parameters = matching(store, project, where)
     bucket = "intDiv(at_ns, {bucket_ns:UInt64}) * {bucket_ns:UInt64}" if bucket_seconds else "NULL"
     rows = store.query(
         f"""
@@ -54,7 +54,7 @@ def series(
 
 def feedback_series(store: Store, project: str, where: TraceFilter, bucket_seconds: int) -> list[Row]:
     """Thumbs up and down, by when their traces started."""
-    sql, parameters = matching(project, where)
+    sql, parameters = matching(store, project, where)
     return store.query(
         f"""
         SELECT intDiv(traces.at_ns, {{bucket_ns:UInt64}}) * {{bucket_ns:UInt64}} AS start_ns,

@@ -12,6 +12,7 @@ import orjson
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.engine.schema.spans import SPANS
+from spanloop_collector.store.traces.arrivals import RECEIPT_ORDER
 from spanloop_evals._traces import RawSpan, SpanFacts, Trace, read_trace
 
 COLUMNS = [line.split()[0] for line in SPANS.columns.strip().splitlines()]
@@ -20,7 +21,7 @@ IDS_PER_QUERY = 150  # bounds what one answer holds in memory
 
 _RAW = (
     "trace_id, span_id, parent_id, name, start_ns, end_ns, status_code, status_message, attribute_keys,"
-    " attribute_values, events, links, resource, scope, otel_kind, dropped, cost_usd, received_ns"
+    " attribute_values, events, links, resource, scope, otel_kind, dropped, cost_usd"
 )
 
 
@@ -70,13 +71,14 @@ def get_traces(
     step = IDS_PER_QUERY if only is None else IDS_PER_QUERY // 3
     for batch in batches(trace_ids, step):
         rows = store.query(
-            f"SELECT {_RAW} FROM spans PREWHERE project = {{project:String}} AND trace_id IN {{ids:Array(String)}}"
+            f"SELECT {_RAW}, {RECEIPT_ORDER} AS receipt FROM spans"
+            f" PREWHERE project = {{project:String}} AND trace_id IN {{ids:Array(String)}}"
             + ("" if only is None else " AND span_id IN {span_ids:Array(String)}"),
             project=project,
             ids=batch,
             span_ids=[span_id for trace_id in batch for span_id in only[trace_id]] if only else [],
         )
-        for row in sorted(rows, key=lambda row: row["received_ns"]):
+        for row in sorted(rows, key=lambda row: row["receipt"]):
             latest[row["trace_id"]][row["span_id"]] = row
     return {
         trace_id: read_trace(map(_raw, spans.values()), {span_id: row["cost_usd"] for span_id, row in spans.items()})

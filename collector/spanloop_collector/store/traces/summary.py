@@ -6,7 +6,7 @@ MAX_NESTING = 64  # levels between a span that repeats usage and the model call 
 
 
 def summaries(arrivals: str) -> str:
-    """A query with one row for each trace among the arrivals that meet the condition.
+    """A query with one row for each trace in a query from `current_arrivals`.
 
     The engine drops the columns that its caller does not use.
     """
@@ -18,20 +18,20 @@ def summaries(arrivals: str) -> str:
             groupArrayArray(first_step) AS all_steps,
             min(session).value AS session_id, min(user).value AS user_id,
             groupArrayArray(tags) AS all_tags, groupArrayArray(variants) AS all_variants, max(origin) AS any_origin
-        FROM arrivals WHERE {arrivals} GROUP BY trace_id"""
+        FROM ({arrivals}) GROUP BY trace_id"""
     sorted_out = f"""
         SELECT *,
             arrayFilter(c -> c.input_tokens IS NOT NULL OR c.output_tokens IS NOT NULL, all_calls) AS reports,
             arrayFilter(c -> c.llm AND NOT c.stub, all_calls) AS requests,
             if(length(candidates) = 1, candidates, arraySort(
-                (t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id, bitNot(t.received_ns)),
+                (t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id),
                 candidates, {among("candidates.parent", "ids")}))[1] AS top
         FROM ({gathered})"""
     innermost = f"""
         SELECT *, {_innermost("reports")} AS inner_reports, {_innermost("requests")} AS inner_requests
         FROM ({sorted_out})"""
     once = f"""
-        WITH arrayReverseSort(c -> (c.authority, c.id, c.received_ns), inner_reports) AS ranked
+        WITH arrayReverseSort(c -> (c.authority, c.id), inner_reports) AS ranked
         SELECT *, if(arrayUniq(inner_reports.call) = length(inner_reports), inner_reports,
             arrayFilter((c, copy) -> copy = 1, ranked, arrayEnumerateUniq(ranked.call))) AS counted
         FROM ({innermost})"""
