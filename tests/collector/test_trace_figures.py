@@ -35,7 +35,7 @@ def post_file(api, path):
     assert api.http.post("/v1/traces", content=path.read_bytes(), headers={"content-type": kind}).status_code == 200
 
 
-def random_trace(rng, ids_from=None):
+def random_trace(rng, ids_from=None, sessions=2):
     """Spans with random facts. Two calls with the same `ids_from` give different copies of the same spans."""
     ids = rng if ids_from is None else random.Random(ids_from)
     trace_id, spans = ids.randbytes(16).hex(), []
@@ -48,7 +48,9 @@ def random_trace(rng, ids_from=None):
             "gen_ai.usage.output_tokens": rng.randint(0, 90),
             "gen_ai.request.model": rng.choice(["gpt-4o-mini", "unheard-of"]),
             "gen_ai.response.id": rng.choice("abcde"),
-            "gen_ai.conversation.id": rng.choice("st"),
+            "gen_ai.conversation.id": f"s{rng.randrange(sessions)}",
+            "gen_ai.agent.name": "answer",
+            "gen_ai.tool.name": "lookup",
             "user.id": rng.choice("uv"),
             "spanloop.tags": [rng.choice("xyz")],
         }
@@ -69,11 +71,11 @@ def test_random_trees_split_shuffled_and_repeated(api):
     assert len(assert_list_agrees_with_traces(api)) == 120
 
 
-def send_with_corrections(api, seed, traces):
+def send_with_corrections(api, seed, traces, sessions=2):
     """Send random traces in a few inserts. Most have spans that come twice with other facts, some in one insert."""
     rng = random.Random(seed)
-    spans = [made for number in range(traces) for made in random_trace(rng, number)]
-    spans += [made for number in range(traces) for made in random_trace(rng, number) if rng.random() < 0.3]
+    spans = [made for number in range(traces) for made in random_trace(rng, number, sessions)]
+    spans += [made for number in range(traces) for made in random_trace(rng, number, sessions) if rng.random() < 0.3]
     rng.shuffle(spans)
     for part in range(4):
         api.send(*spans[part::4], service=rng.choice(["shop", "desk"]), version=str(part % 2))
@@ -85,7 +87,7 @@ def test_corrected_spans_give_the_same_trace_in_lists_filters_and_totals(api):
     assert len(items) == 50
     for where, holds in [
         ({"tag": "x"}, lambda item: "x" in item["tags"]),
-        ({"session_id": "s"}, lambda item: item["session_id"] == "s"),
+        ({"session_id": "s0"}, lambda item: item["session_id"] == "s0"),
         ({"user_id": "u"}, lambda item: item["user_id"] == "u"),
         ({"version": "1"}, lambda item: item["version"] == "1"),
         ({"status": "error"}, lambda item: item["error"]),

@@ -5,6 +5,7 @@ import json
 import textwrap
 
 from spanloop_collector.settings import Intervals
+from spanloop_collector.store.rules.versions import RuleVersion
 from tests.harness import new_trace_id, span, wait_for
 
 EVALS = """
@@ -53,6 +54,15 @@ def table(title, keys):
 
 def rule(name, evaluator="evals:good", **keys):
     return table("[[rules]]", {"name": name, "evaluator": evaluator, "sample": 1.0, **keys})
+
+
+def stored_rule(name, sample=1.0, **keys):
+    """A rule as the store holds it, for tests that need no config file."""
+    usual = {"project": "default", "level": "trace", "evaluator": "good", "version": "1", "dataset": "", "rate": sample}
+    usual |= dict.fromkeys(["guardrail", "on_error", "on_thumbs_down"], False)
+    usual |= {f"where_{key}": "" for key in ("service", "version", "name", "tag", "kind")}
+    usual |= {"quiet_ns": 0, "rootless_quiet_ns": 0, "daily_budget": None, "daily_budget_usd": None}
+    return RuleVersion(rule=name, sample=sample, **usual | keys)
 
 
 def judge(scripted, name="polite", **keys):

@@ -102,7 +102,8 @@ def worst_traces(store: Store, project: str, low_ns: int, high_ns: int, measure:
     traces, parameters = _production_traces(store, project, low_ns, high_ns)
     rows = store.query(
         f"""
-        SELECT trace_id FROM ({traces}) WHERE ({{service:String}} = '' OR service = {{service:String}}) AND {measure} IS NOT NULL
+        SELECT trace_id FROM ({traces}) WHERE ({{service:String}} = '' OR service = {{service:String}})
+            AND {measure} IS NOT NULL
         ORDER BY {measure} DESC LIMIT {MAX_EXAMPLES}""",
         **parameters,
         service=service,

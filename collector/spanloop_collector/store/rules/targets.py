@@ -12,7 +12,7 @@ from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersi
 from spanloop_collector.store.traces.arrivals import current_arrivals, current_spans
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS, FEEDBACK
 from spanloop_collector.store.traces.scores import current
-from spanloop_collector.store.traces.summary import among
+from spanloop_collector.store.traces.summary import top_span
 
 # How many spans a trace has, and when the last was received. Any arrival changes it, a resend too.
 Stamp = tuple[int, int]
@@ -168,11 +168,9 @@ def _traces(arrivals: str, feedback: bool, top: bool) -> str:
         FROM ({arrivals}) arrivals GROUP BY trace_id"""
     if not top:  # planning the search for the top span takes longer than most of these queries run
         return f"SELECT *, [''] AS services, [''] AS versions, [''] AS names FROM ({grouped})"
-    first = f"""arraySort((t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id),
-        candidates, {among("candidates.parent", "ids")})[1]"""
     return f"""
         SELECT * EXCEPT top, [top.service] AS services, [top.version] AS versions, [top.name, top.agent_name] AS names
-        FROM (SELECT * EXCEPT (candidates, ids), {first} AS top FROM ({grouped}))"""
+        FROM (SELECT * EXCEPT (candidates, ids), {top_span("candidates", "ids")} AS top FROM ({grouped}))"""
 
 
 def _units(rule: RuleVersion, traces: str, spans: str) -> str:

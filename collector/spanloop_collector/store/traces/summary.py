@@ -23,9 +23,7 @@ def summaries(arrivals: str) -> str:
         SELECT *,
             arrayFilter(c -> c.input_tokens IS NOT NULL OR c.output_tokens IS NOT NULL, all_calls) AS reports,
             arrayFilter(c -> c.llm AND NOT c.stub, all_calls) AS requests,
-            if(length(candidates) = 1, candidates, arraySort(
-                (t, held) -> (if(t.parent = 0, 0, 1 + held), t.start_ns, bitNot(t.end_ns), t.id),
-                candidates, {among("candidates.parent", "ids")}))[1] AS top
+            {top_span("candidates", "ids")} AS top
         FROM ({gathered})"""
     innermost = f"""
         SELECT *, {_innermost("reports")} AS inner_reports, {_innermost("requests")} AS inner_requests
@@ -53,6 +51,16 @@ def summaries(arrivals: str) -> str:
         FROM ({once})"""
 
 
+def top_span(candidates: str, span_ids: str) -> str:
+    """Return an expression for a trace's top span, chosen as `read_trace` chooses it.
+
+    That is a root, or else a span whose parent is missing. Among equals, it is the one that starts first.
+    """
+    order = "(t, has_parent) -> (if(t.parent = 0, 0, 1 + has_parent), t.start_ns, bitNot(t.end_ns), t.id)"
+    ranked = f"arraySort({order}, {candidates}, {_among(f'{candidates}.parent', span_ids)})"
+    return f"if(length({candidates}) = 1, {candidates}, {ranked})[1]"
+
+
 def _telling() -> str:
     """The top span, then the others that tell a trace's question and answer, so that a list reads no more."""
     models, agents, steps = (
@@ -64,7 +72,7 @@ def _telling() -> str:
     return f"arrayMap(id -> leftPad(lower(hex(id)), 16, '0'), arrayDistinct(arrayConcat({chosen})))"
 
 
-def among(values: str, members: str) -> str:
+def _among(values: str, members: str) -> str:
     """For each value, whether it is a member. Linear, where a lambda that calls has() copies `members` each time."""
     places = f"arraySlice(arrayEnumerateDense(arrayConcat({members}, {values})), length({members}) + 1)"
     known = f"arrayWithConstant(length({values}), arrayUniq({members}))"
@@ -74,8 +82,8 @@ def among(values: str, members: str) -> str:
 def _innermost(calls: str) -> str:
     """Those of the calls that have none of the others below them. Each step of the fold climbs one level."""
     nested = f"hasAny(parents, {calls}.id)"
-    reached = among("ids", f"arrayConcat(above, {calls}.id)")
+    reached = _among("ids", f"arrayConcat(above, {calls}.id)")
     climb = f"arrayFilter((up, id, hit) -> hit AND up != id, parents, ids, {reached})"
     levels = f"range(if({nested}, least(arrayUniq(parents), {MAX_NESTING}), 0))"
     ancestors = f"arrayFold((above, level) -> {climb}, {levels}, emptyArrayUInt64())"
-    return f"if({nested}, arrayFilter((c, outer) -> NOT outer, {calls}, {among(f'{calls}.id', ancestors)}), {calls})"
+    return f"if({nested}, arrayFilter((c, outer) -> NOT outer, {calls}, {_among(f'{calls}.id', ancestors)}), {calls})"
