@@ -6,8 +6,9 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from spanloop_collector.store.datasets.editing import RulePart, record_parts
-from spanloop_collector.store.datasets.versions import get_version, iter_cases
+from spanloop_collector.services.datasets.editing import RulePart, record_parts
+from spanloop_collector.services.datasets.reading import iter_cases
+from spanloop_collector.services.datasets.versions import get_version
 from spanloop_collector.store.engine.opening import open_store
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._traces.model import Trace

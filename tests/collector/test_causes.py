@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloop_collector.services.cause_rubric import draft_rubric
-from spanloop_collector.store.review import causes
-from spanloop_collector.store.review.causes import Analysis, Cause, Note, replay
+from spanloop_collector.services.causes import analysis
+from spanloop_collector.services.causes.analysis import Analysis
+from spanloop_collector.services.causes.model import Cause, replay
+from spanloop_collector.services.causes.rubric import draft_rubric
+from spanloop_collector.store.review.causes import CauseChange, Note
 from spanloop_evals._cases.from_trace import case_id
 from spanloop_evals._config.reading import read_config
 from spanloop_evals._statistics.holdout import in_holdout
@@ -86,18 +88,18 @@ def test_collectors_that_act_on_the_same_view_lose_nothing(api, monkeypatch):
     notes = write_notes(api, *"abc")
     a, b = group(api, "A", notes[:1]), group(api, "B", notes[1:2])
     one, other = Analysis(api.store, "default"), Analysis(api.store, "default")
-    one.change(b, name="Renamed")
-    other.change(b, severity=3)
-    one.change(a, merged_into=b)
-    other.change(b, merged_into=a)
-    other.group([note for note in other.notes if note.text == "c"], a)
-    other.change(a, removed=True)
+    one.edit(b, name="Renamed")
+    other.edit(b, severity=3)
+    one.merge(a, into=b)
+    other.merge(b, into=a)
+    other.group([notes[2]["note_id"]], "A", "", 2)
+    other.remove(a)
     assert ranking(api) == [("Renamed", 3, 3, 9)]
 
     behind = Analysis(api.store, "default")
     with monkeypatch.context() as patch:
-        patch.setattr(causes, "time", type("Clock", (), {"time_ns": lambda: 1}))
-        behind.change(b, name="From a slow clock")
+        patch.setattr(analysis, "time", type("Clock", (), {"time_ns": lambda: 1}))
+        behind.edit(b, name="From a slow clock")
     assert ranking(api)[0][0] == "From a slow clock"
     assert Analysis(api.store, "another").causes == []
 
@@ -108,9 +110,8 @@ IDS = st.sampled_from("abcd")
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(IDS, IDS), max_size=8))
 def test_merges_in_any_order_leave_one_cause_for_each_connected_set(merges):
-    blank = dict.fromkeys(["name", "description", "severity", "merged_into", "removed"])
-    made = [blank | {"cause_id": id, "name": id} for id in "abcd"]
-    found = replay(made + [blank | {"cause_id": a, "merged_into": b} for a, b in merges])
+    made = [CauseChange(id, 0, name=id) for id in "abcd"]
+    found = replay(made + [CauseChange(a, 1, merged_into=b) for a, b in merges])
     sets = {id: {id} for id in "abcd"}
     for a, b in merges:
         sets |= dict.fromkeys(sets[a] | sets[b], sets[a] | sets[b])

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from spanloop_collector.server import Collector
+from spanloop_collector.services.deletion import find_holders, purge
 from spanloop_collector.settings import Settings
-from spanloop_collector.store.datasets.purge import find_holders, purge
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._cases.files import read_cases
 from spanloop_evals._cases.model import dataset_version

@@ -5,10 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloop_collector.store import StoreError
-from spanloop_collector.store.datasets.changes import Change, NotFound, case_of, contents
-from spanloop_collector.store.datasets.editing import (
-    Picked,
+from spanloop_collector.services.datasets.editing import (
     RulePart,
     add_picked,
     create_dataset,
@@ -17,16 +14,17 @@ from spanloop_collector.store.datasets.editing import (
     record_parts,
     remove_cases,
 )
-from spanloop_collector.store.datasets.purge import find_holders, purge
-from spanloop_collector.store.datasets.runs import list_runs, save_run, stored_run
-from spanloop_collector.store.datasets.versions import (
-    CaseFilter,
-    diff_versions,
-    get_version,
-    iter_cases,
-    list_datasets,
-    list_versions,
-)
+from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, iter_cases
+from spanloop_collector.services.datasets.resolving import case_of, putting
+from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions
+from spanloop_collector.services.deletion import find_holders, purge
+from spanloop_collector.services.errors import NotFound
+from spanloop_collector.services.runs import save_run
+from spanloop_collector.services.trace_cases import Picked
+from spanloop_collector.store import StoreError
+from spanloop_collector.store.admin.deletions import Holders
+from spanloop_collector.store.datasets.changes import Change
+from spanloop_collector.store.datasets.runs import list_runs, stored_run
 from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._cases.model import Case, case_line, dataset_version, diff_cases
@@ -54,7 +52,9 @@ def withdrawn(number, rule="status", rank=2, **options):
 
 
 def read(store, version=None, dataset=D, **filters):
-    return list(iter_cases(store, P, get_version(store, P, dataset, version), CaseFilter(**filters), step=7))
+    return list(
+        iter_cases(store, P, get_version(store, P, dataset, version, allow_purged=True), CaseFilter(**filters), step=7)
+    )
 
 
 def reasons(store):
@@ -173,8 +173,8 @@ def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(st
 
 def test_inserts_that_a_replica_sees_out_of_order_or_in_part_wait_for_the_rest(store):
     def row(number, position):
-        keys = {"project": P, "dataset": D, "case_id": id_of(number), "writer": "other", "position": position}
-        return {**keys, "author": "picked", "action": "put", **contents(case_from_trace(trace(number)))}
+        keys = {"project": P, "dataset": D, "writer": "other", "position": position}
+        return keys | vars(putting(case_from_trace(trace(number)), "picked"))
 
     create_dataset(store, P, D)
     store.insert("dataset_changes", [row(3, 3), row(1, 2)])
@@ -239,7 +239,7 @@ JSON = st.recursive(
 def test_a_stored_case_reads_back_as_the_same_line(one, other):
     calls = [{"name": "t", "arguments": one, "result": other}]
     case = Case(input=one, expected=other, recorded_tools=calls, source={"output": one})
-    assert case_line(case_of([Change(case.id, "edited", "put", 0, contents(case)["body"])])) == case_line(case)
+    assert case_line(case_of([Change(case.id, "edited", "put", 0, putting(case, "edited").body)])) == case_line(case)
 
 
 def everything_stored(store):
@@ -272,13 +272,13 @@ def test_a_purge_erases_a_user_from_every_version_copy_and_run_and_says_so(store
     purge(store, P, holders)
 
     assert "secret" not in everything_stored(store) and "alice" not in everything_stored(store)
-    assert not find_holders(store, P, [alice.trace_id, f"{4:032x}"], "alice")
+    assert find_holders(store, P, [alice.trace_id, f"{4:032x}"], "alice") == Holders({}, {})
     record_parts(store, P, D, [failed(4, rank=9)])
     assert get_version(store, P, D).version == clean.version
-    assert [get_version(store, P, D, one.version).purged for one in (clean, whole)] == [0, 2]
+    assert [get_version(store, P, D, one.version, allow_purged=True).purged for one in (clean, whole)] == [0, 2]
     assert [case.id for case in read(store, whole.version)] == [id_of(3)]
-    assert [(row["pass_rate"], row["purged_cases"]) for row in list_runs(store, P, 10)] == [(1, theirs)]
-    assert [trial.output for trial in stored_run(store, P, "r")[0].trials] == [None, "question 3", None]
+    assert [(row.pass_rate, row.purged_cases) for row in list_runs(store, P, 10)] == [(1, theirs)]
+    assert [trial.output for trial in stored_run(store, P, "r").run.trials] == [None, "question 3", None]
     assert get_version(store, "other", D).cases == 1
 
 

@@ -81,9 +81,9 @@ def test_each_authors_latest_label_counts(api):
         1,
         0,
     ]
-    assert labels.count_labels(api.store, "default") == [
-        {"rule": "overall", "labels": 1, "passed": 0, "failed": 0, "random": 0},
-        {"rule": "tone", "labels": 2, "passed": 1, "failed": 1, "random": 1},
+    assert [labels.count_labels(api.store, "default", rule) for rule in ("overall", "tone")] == [
+        (1, 0, 0),
+        (2, 1, 1),
     ]
 
     key = {"trace_id": A, "rule": "tone", "author": "ana"}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import islice
 from typing import Annotated, Any
@@ -11,22 +9,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from spanloop_collector.http.context import Access, CanRead, CanWrite
+from spanloop_collector.http.context import CanRead, CanWrite
 from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.services.trace_cases import cases_of_traces
-from spanloop_collector.store.datasets import versions as stored
-from spanloop_collector.store.datasets.changes import NotFound
-from spanloop_collector.store.datasets.editing import Tally, add_picked, edit_case, put_cases, remove_cases
-from spanloop_collector.store.datasets.versions import CaseFilter, Version
+from spanloop_collector.services.datasets import editing
+from spanloop_collector.services.datasets.editing import MAX_TRACES_AT_ONCE
+from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, get_case, iter_cases
+from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions
 from spanloop_collector.store.traces.filters import TraceFilter
-from spanloop_collector.store.traces.listing import find_traces
 from spanloop_evals._calibration import TraceId
-from spanloop_evals._cases import distinct_cases, parse_case
 
 router = APIRouter(tags=["datasets"])
 
 MAX_CASES_AT_ONCE = 200_000
-MAX_TRACES_AT_ONCE = 10_000
 
 _CASE_POSITION = TypeAdapter(tuple[str, str])
 
@@ -86,48 +80,17 @@ class ChosenTraces(BaseModel, extra="forbid"):
     limit: int = Field(1000, ge=1, le=MAX_TRACES_AT_ONCE, description="How many of the newest matches")
 
 
-@contextmanager
-def refusals() -> Iterator[None]:
-    """Answers the store's refusals as HTTP errors."""
-    try:
-        yield
-    except NotFound as error:
-        raise HTTPException(404, str(error)) from None
-    except ValueError as error:
-        raise HTTPException(422, str(error).encode(errors="replace").decode()) from None
-
-
-def whole_version(access: Access, name: str, version: str | None, allow_purged: bool = False) -> Version:
-    with refusals():
-        found = stored.get_version(access.store, access.project, name, version)
-    if found.purged and not allow_purged:
-        raise HTTPException(
-            410,
-            f"a deletion purged {found.purged} of the {found.cases} cases of {name}@{found.version}; "
-            "use a later version, or read the rest with allow_purged (`spanloop dataset export --allow-purged`)",
-        )
-    return found
-
-
-def add_traces(access: Access, name: str, trace_ids: Sequence[str], restore: bool = True) -> Tally:
-    """Makes a case of each trace, with the failures that it has now. An unknown trace stops them all."""
-    picked = cases_of_traces(access.store, access.project, trace_ids, access.base_url)
-    if missing := [id for id in trace_ids if id not in picked]:
-        raise NotFound(f"there is no trace {missing[0]}")
-    return add_picked(access.store, access.project, name, picked.values(), restore)
-
-
 @router.get("/datasets", response_model=Page[VersionItem])
 def datasets(access: CanRead, limit: Annotated[Limit, Query()] = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
     """The latest version of each dataset, by name."""
-    found = stored.list_datasets(access.store, access.project, limit + 1, position(cursor, BY_NAME) or "")
+    found = list_datasets(access.store, access.project, limit + 1, position(cursor, BY_NAME) or "")
     return page(found, limit, lambda version: version.dataset)
 
 
 @router.get("/datasets/{name}", response_model=VersionItem)
 def dataset(access: CanRead, name: str, version: str | None = None) -> Any:
     """One version; the latest by default."""
-    return whole_version(access, name, version, allow_purged=True)
+    return get_version(access.store, access.project, name, version, allow_purged=True)
 
 
 @router.get("/datasets/{name}/versions", response_model=Page[VersionItem])
@@ -135,16 +98,15 @@ def versions(
     access: CanRead, name: str, limit: Annotated[Limit, Query()] = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Any:
     """Newest first."""
-    with refusals():
-        found = stored.list_versions(access.store, access.project, name, limit + 1, position(cursor, BY_TIME))
+    found = list_versions(access.store, access.project, name, limit + 1, position(cursor, BY_TIME))
     return page(found, limit, lambda version: (version.changes, version.version))
 
 
 @router.get("/datasets/{name}/diff", response_model=Diff)
 def diff(access: CanRead, name: str, old: str, new: str | None = None) -> Any:
     """What changed from version `old` to `new`, which is the latest by default."""
-    before, after = (whole_version(access, name, version) for version in (old, new))
-    changes = stored.diff_versions(access.store, access.project, before, after)
+    before, after = (get_version(access.store, access.project, name, version) for version in (old, new))
+    changes = diff_versions(access.store, access.project, before, after)
     return {"old": before.version, "new": after.version, **asdict(changes)}
 
 
@@ -152,8 +114,8 @@ def diff(access: CanRead, name: str, old: str, new: str | None = None) -> Any:
 def cases(access: CanRead, name: str, query: Annotated[CaseQuery, Query()]) -> Any:
     """A version's cases in order of id. The cursor stays on the version of the first page."""
     pinned, after = position(query.cursor, _CASE_POSITION) or (query.version, "")
-    version = whole_version(access, name, pinned, query.allow_purged)
-    found = stored.iter_cases(access.store, access.project, version, query, after, query.limit + 1)
+    version = get_version(access.store, access.project, name, pinned, query.allow_purged)
+    found = iter_cases(access.store, access.project, version, query, after, query.limit + 1)
     items = [case.to_json() for case in islice(found, query.limit + 1)]
     listed = page(items, query.limit, lambda case: (version.version, case["id"]))
     return {**listed, "version": version.version, "purged": version.purged}
@@ -162,14 +124,7 @@ def cases(access: CanRead, name: str, query: Annotated[CaseQuery, Query()]) -> A
 @router.post("/datasets/{name}/cases", response_model=Counts)
 def add_cases(access: CanWrite, name: str, body: NewCases) -> Any:
     """Add or update cases, all or none. The dataset is made if it is new."""
-    with refusals():
-        given = []
-        for number, data in enumerate(body.cases):
-            try:
-                given.append((f"cases.{number}", parse_case(data)))
-            except ValueError as error:
-                raise ValueError(f"cases.{number}: {error}") from None
-        return put_cases(access.store, access.project, name, distinct_cases(given), body.overwrite)
+    return editing.put_cases(access.store, access.project, name, editing.parse_cases(body.cases), body.overwrite)
 
 
 @router.post("/datasets/{name}/traces", response_model=Counts)
@@ -177,32 +132,25 @@ def add_chosen_traces(access: CanWrite, name: str, body: ChosenTraces) -> Any:
     """Add traces as cases. A case that a person removed comes back only if its trace is named."""
     if (body.where is None) == (not body.trace_ids):
         raise HTTPException(422, "give either trace_ids or where")
-    ids = body.trace_ids
     if body.where:
-        where = body.where.model_copy(update={"origin": body.where.origin or "production"})
-        ids = [row["trace_id"] for row in find_traces(access.store, access.project, where, body.limit)]
-    with refusals():
-        return add_traces(access, name, ids, restore=body.where is None)
+        return editing.add_matches(access.store, access.project, name, body.where, body.limit, access.base_url)
+    return editing.add_traces(access.store, access.project, name, body.trace_ids, access.base_url)
 
 
 @router.get("/datasets/{name}/cases/{case_id:path}")
 def case(access: CanRead, name: str, case_id: str, version: str | None = None) -> dict[str, Any]:
     """One case of a version; the latest by default."""
-    found = whole_version(access, name, version, allow_purged=True)
-    with refusals():
-        return stored.get_case(access.store, access.project, found, case_id).to_json()
+    found = get_version(access.store, access.project, name, version, allow_purged=True)
+    return get_case(access.store, access.project, found, case_id).to_json()
 
 
 @router.patch("/datasets/{name}/cases/{case_id:path}", response_model=VersionItem)
 def edit(access: CanWrite, name: str, case_id: str, fields: Annotated[dict[str, Any], Body()]) -> Any:
     """Replace the given fields of a case, such as `expected`. From then on no rule changes it."""
-    with refusals():
-        return edit_case(access.store, access.project, name, case_id, fields)
+    return editing.edit_case(access.store, access.project, name, case_id, fields)
 
 
 @router.delete("/datasets/{name}/cases/{case_id:path}", response_model=VersionItem)
 def remove(access: CanWrite, name: str, case_id: str) -> Any:
     """Take a case out of the next version. No rule adds it again; earlier versions keep it."""
-    with refusals():
-        stored.get_case(access.store, access.project, whole_version(access, name, None), case_id)
-        return remove_cases(access.store, access.project, name, [case_id])
+    return editing.remove_case(access.store, access.project, name, case_id)

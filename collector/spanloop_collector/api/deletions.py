@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from spanloop_collector.http.context import CanAdminister
 from spanloop_collector.http.paging import DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.store.admin.deletions import delete_traces, list_deletions
-from spanloop_collector.store.datasets.purge import Holders
+from spanloop_collector.services.deletion import delete_traces
+from spanloop_collector.store.admin.deletions import Deletion, list_deletions
 from spanloop_evals._calibration import TraceId
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
@@ -33,18 +33,6 @@ class DeletionRequest(BaseModel):
         return self
 
 
-class Deletion(BaseModel):
-    at_ns: int
-    by: str
-    trace_ids: list[str]
-    user_id: str | None
-    traces: int
-    spans: int
-    cases: Holders
-    cases_purged: bool
-    finished: bool
-
-
 @router.post("", response_model=Deletion)
 def delete(access: CanAdminister, asked: DeletionRequest) -> Any:
     """Delete traces with their scores, feedback and labels. Safe to repeat."""
@@ -64,4 +52,4 @@ def delete(access: CanAdminister, asked: DeletionRequest) -> Any:
 def deletions(access: CanAdminister, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
     """The record, newest first."""
     found = list_deletions(access.store, access.project, limit + 1, position(cursor, _POSITION))
-    return page(found, limit, lambda item: item["at_ns"])
+    return page(found, limit, lambda item: item.at_ns)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from spanloop_collector.http.context import Access, CanAdminister
+from spanloop_collector.http.context import CanAdminister
 from spanloop_collector.http.paging import BY_TIME, Limit, Page, page, position
-from spanloop_collector.store.admin.keys import PROJECT_NAME, Key, Scope, create_key, list_keys, revoke_key
+from spanloop_collector.services.keys import PROJECT_NAME, create_key, managed_keys, revoke_key
+from spanloop_collector.store.admin.keys import Scope
 
 router = APIRouter(prefix="/keys", tags=["keys"])
 
@@ -39,9 +40,7 @@ class NewKey(KeyItem):
 def create(access: CanAdminister, wanted: KeyRequest) -> Any:
     """Make a key. The answer is the only place where its secret appears."""
     project = wanted.project or access.project
-    if access.caller.key and project != access.project:
-        raise HTTPException(403, f"this key belongs to the project {access.project}")
-    key, secret = create_key(access.store, project, wanted.name, wanted.scopes)
+    key, secret = create_key(access.store, project, wanted.name, wanted.scopes, by=access.caller.key)
     access.gate.refresh()
     return {**asdict(key), "secret": secret}
 
@@ -50,19 +49,12 @@ def create(access: CanAdminister, wanted: KeyRequest) -> Any:
 def keys(access: CanAdminister, limit: Limit = 1000, cursor: str | None = None) -> Any:
     """The keys, oldest first, without their secrets."""
     after = position(cursor, BY_TIME) or (0, "")
-    rest = [asdict(key) for key in _managed(access) if (key.at_ns, key.key_id) > after]
-    return page(rest, limit, lambda key: (key["at_ns"], key["key_id"]))
+    rest = [key for key in managed_keys(access.store, access.caller.key) if (key.at_ns, key.key_id) > after]
+    return page(rest, limit, lambda key: (key.at_ns, key.key_id))
 
 
 @router.delete("/{key_id}", response_model=KeyItem)
 def revoke(access: CanAdminister, key_id: str) -> Any:
-    key = next((key for key in _managed(access) if key.key_id == key_id), None)
-    if key is None:
-        raise HTTPException(404, f"there is no key {key_id}")
-    revoke_key(access.store, key)
+    key = revoke_key(access.store, key_id, by=access.caller.key)
     access.gate.refresh()
-    return {**asdict(key), "revoked": True}
-
-
-def _managed(access: Access) -> list[Key]:
-    return [key for key in list_keys(access.store) if access.caller.key is None or key.project == access.project]
+    return key

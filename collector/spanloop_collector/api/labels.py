@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from spanloop_collector.http.context import CanRead, CanWrite
 from spanloop_collector.http.paging import DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.services.review import withdraw_label
 from spanloop_collector.store.review import calibrations, labels
 from spanloop_collector.store.review.calibrations import StoredCalibration
 from spanloop_collector.store.review.labels import StoredLabel
@@ -56,10 +57,7 @@ def list_labels(
 @router.delete("/labels")
 def remove_label(access: CanWrite, key: Annotated[LabelKey, Query()]) -> dict[str, bool]:
     """Withdraw one label."""
-    current = labels.labels_of(access.store, access.project, [key.trace_id]).get(key.trace_id, [])
-    if not any(all(getattr(label, name) == value for name, value in key) for label in current):
-        raise HTTPException(404, "there is no such label; give its trace_id, span_id, session_id, rule and author")
-    labels.remove_label(access.store, access.project, key)
+    withdraw_label(access.store, access.project, key)
     return {"removed": True}
 
 

@@ -11,7 +11,8 @@ import typer
 from rich.table import Table
 
 from spanloop_collector.cli import process
-from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
+from spanloop_collector.services.errors import Invalid
 from spanloop_collector.settings import DEFAULT_DATA
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 from spanloop_evals._render import printable
@@ -41,12 +42,14 @@ def create(
     scopes: list[Any] = [each.value for each in scope]
     if data or clickhouse:
         with process.needing_store(data, clickhouse):
-            from spanloop_collector.store.admin.keys import create_key
+            from spanloop_collector.services.keys import create_key
             from spanloop_collector.store.engine.opening import open_store
 
             store = open_store(data or DEFAULT_DATA, clickhouse)
             try:
                 _, secret = create_key(store, project or "default", name, scopes)
+            except Invalid as error:
+                raise CommandError(str(error)) from None
             finally:
                 store.close()
     else:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
+from spanloop_collector.services.datasets.editing import RulePart, record_parts
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
-from spanloop_collector.store.datasets.editing import RulePart, record_parts
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_subjects
 from spanloop_evals._evaluation import needs_earlier_turns

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spanloop_collector.online.process import Worker, WorkerLost
+from spanloop_collector.services.datasets.editing import create_dataset
 from spanloop_collector.settings import StartupError
-from spanloop_collector.store.datasets.editing import create_dataset
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, add_versions, current_rules
 from spanloop_evals._config import Config, ConfigError, Identity, Source, is_http_url, read_config

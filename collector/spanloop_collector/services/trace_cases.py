@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from spanloop_collector.services.stored_traces import StoredTraces
-from spanloop_collector.store.datasets.editing import Picked
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import IDS_PER_QUERY, get_traces
 from spanloop_evals._cases import Case, Failure, case_from_trace
 from spanloop_evals._traces import Span, Trace, earlier_turns
+
+
+class Picked(NamedTuple):
+    """The case of a trace, and whose data its earlier turns hold."""
+
+    case: Case
+    trace_ids: Sequence[str] = ()
+    user_ids: Sequence[str | None] = ()
 
 
 def case_of_trace(trace: Trace, scores: Iterable[StoredScore], earlier: Sequence[Trace], base_url: str) -> Case:

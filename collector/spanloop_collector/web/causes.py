@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Form, Response
 
-from spanloop_collector.api import analysis as api
-from spanloop_collector.services.cause_rubric import short_name
-from spanloop_collector.store.review.causes import SEVERITIES, USUAL_SEVERITY, Note, random_reviews
+from spanloop_collector.services.causes.analysis import Analysis
+from spanloop_collector.services.causes.figures import cause_item, count_unexplained
+from spanloop_collector.services.causes.model import SEVERITIES, USUAL_SEVERITY, Description, Name, Severity
+from spanloop_collector.services.causes.rubric import rubric_for, short_name
+from spanloop_collector.services.causes.suggestions import suggest_causes
+from spanloop_collector.services.causes.to_dataset import add_cause
+from spanloop_collector.services.errors import ServiceError
+from spanloop_collector.store.review.causes import Note, random_reviews
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.filtering import PageNumber, paged
@@ -23,30 +28,29 @@ NOTES_PER_PAGE = 50
 TRACES_PER_PAGE = 20
 
 Text = Annotated[str, Form()]
-Name = Annotated[api.Name, Form()]
-Description = Annotated[api.Description, Form()]
-Severity = Annotated[api.Severity, Form()]
+NameField = Annotated[Name, Form()]
+DescriptionField = Annotated[Description, Form()]
+SeverityField = Annotated[Severity, Form()]
 NoteIds = Annotated[list[str] | None, Form(alias="note")]
 
 
 @router.get("/causes")
 def causes(visit: Reading, page: PageNumber = 1) -> Response:
-    analysis, reviews = api.analysis_of(visit), random_reviews(visit.store, visit.project)
+    analysis, reviews = Analysis(visit.store, visit.project), random_reviews(visit.store, visit.project)
     suggested: dict[str, list[Note]] = defaultdict(list)
     for note in analysis.notes:
         if note.suggestion:
             suggested[note.suggestion.name.casefold()].append(note)
-    explained = {note.trace_id for note in analysis.notes if note.cause_id}
     return visit.render(
         "causes.html",
-        causes=[api.cause_item(cause, reviews) for cause in analysis.causes],
+        causes=[cause_item(cause, reviews) for cause in analysis.causes],
         notes=len(analysis.notes),
         **paged([note for note in analysis.notes if not (note.cause_id or note.suggestion)], page, NOTES_PER_PAGE),
         suggested=[
             (analysis.named(name), notes) for name, notes in sorted(suggested.items(), key=lambda s: -len(s[1]))
         ],
         random=len(reviews),
-        unexplained=sum(review["failed"] and review["trace_id"] not in explained for review in reviews),
+        unexplained=count_unexplained(analysis.notes, reviews),
         judges=list(visit.online.judges),
         severities=SEVERITIES,
     )
@@ -54,46 +58,50 @@ def causes(visit: Reading, page: PageNumber = 1) -> Response:
 
 @router.post("/causes")
 def group_notes(
-    visit: Writing, name: Name, ids: NoteIds = None, description: Description = "", severity: Severity = USUAL_SEVERITY
+    visit: Writing,
+    name: NameField,
+    ids: NoteIds = None,
+    description: DescriptionField = "",
+    severity: SeverityField = USUAL_SEVERITY,
 ) -> Response:
     if not ids:
         return visit.redirect("/causes", "Tick the notes that belong together first.")
-    cause = api.group_notes(visit, api.Grouping(name=name, description=description, severity=severity, note_ids=ids))
+    cause = Analysis(visit.store, visit.project).group(ids, name, description, severity)
     return visit.redirect("/causes", f"Grouped {counted(len(ids), 'note')} under “{cause.name}”.")
 
 
 @router.post("/causes/suggestions")
 def suggest(visit: Administering, judge: Text = "") -> Response:
     try:
-        done = api.suggest(visit, api.Ask(judge=judge))
-    except HTTPException as error:
-        return visit.redirect("/causes", f"{error.detail[0].upper()}{error.detail[1:]}")
+        done = suggest_causes(Analysis(visit.store, visit.project), visit.online.judges, judge)
+    except ServiceError as error:
+        why = str(error)
+        return visit.redirect("/causes", why[0].upper() + why[1:])
     rest = f" Ask again for the other {done.ungrouped - done.asked:,}." if done.asked < done.ungrouped else ""
     return visit.redirect("/causes", f"The model grouped {done.suggested:,} of {counted(done.asked, 'note')}.{rest}")
 
 
 @router.post("/causes/suggestions/dismiss")
 def dismiss(visit: Writing, ids: NoteIds = None) -> Response:
-    analysis = api.analysis_of(visit)
-    analysis.suggest((note, None) for note in api.notes_of(analysis, ids or []))
+    Analysis(visit.store, visit.project).dismiss_suggestions(ids or [])
     return visit.redirect("/causes", f"Dismissed the suggestion for {counted(len(ids or []), 'note')}.")
 
 
 @router.get("/causes/{cause_id}")
 def cause_page(visit: Reading, cause_id: str, page: PageNumber = 1) -> Response:
-    analysis = api.analysis_of(visit)
-    cause = api.cause_of(analysis, cause_id)
+    analysis = Analysis(visit.store, visit.project)
+    cause = analysis.cause(cause_id)
     if cause.cause_id != cause_id:
         return visit.redirect(f"/causes/{cause.cause_id}", f"That cause was merged into “{cause.name}”.")
     shown = paged(cause.trace_ids, page, TRACES_PER_PAGE)
     return visit.render(
         "cause.html",
-        cause=api.cause_item(cause, random_reviews(visit.store, visit.project)),
+        cause=cause_item(cause, random_reviews(visit.store, visit.project)),
         **shown,
         notes=[note for note in cause.notes if note.trace_id in shown["rows"]],
         traces=get_traces(visit.store, visit.project, shown["rows"]),
         others=[other for other in analysis.causes if other is not cause],
-        rubric=api.rubric_for(visit, cause),
+        rubric=rubric_for(cause, visit.caller, visit.online.judges),
         short_name=short_name(cause),
         datasets=browse.dataset_names(visit.store, visit.project),
         severities=SEVERITIES,
@@ -101,34 +109,38 @@ def cause_page(visit: Reading, cause_id: str, page: PageNumber = 1) -> Response:
 
 
 @router.post("/causes/{cause_id}")
-def edit(visit: Writing, cause_id: str, name: Name, severity: Severity, description: Description = "") -> Response:
-    now = api.cause_of(api.analysis_of(visit), cause_id)
-    given = {"name": name, "description": description, "severity": severity}
-    changed = {field: value for field, value in given.items() if value != getattr(now, field)}
-    api.edit_cause(visit, cause_id, api.CauseEdit.model_validate(changed))
+def edit(
+    visit: Writing, cause_id: str, name: NameField, severity: SeverityField, description: DescriptionField = ""
+) -> Response:
+    analysis = Analysis(visit.store, visit.project)
+    now, given = analysis.cause(cause_id), {"name": name, "description": description, "severity": severity}
+    # The form sends every field. Those that it leaves alone must not undo another person's change.
+    changed: dict[str, Any] = {field: value for field, value in given.items() if value != getattr(now, field)}
+    analysis.edit(cause_id, **changed)
     return visit.redirect(f"/causes/{cause_id}", "Saved.")
 
 
 @router.post("/causes/{cause_id}/merge")
 def merge(visit: Writing, cause_id: str, into: Text) -> Response:
-    cause = api.merge_cause(visit, cause_id, api.Merge(into=into))
+    cause = Analysis(visit.store, visit.project).merge(cause_id, into)
     return visit.redirect(f"/causes/{cause.cause_id}", f"Merged into “{cause.name}”.")
 
 
 @router.post("/causes/{cause_id}/remove")
 def remove(visit: Writing, cause_id: str) -> Response:
-    api.remove_cause(visit, cause_id)
+    Analysis(visit.store, visit.project).remove(cause_id)
     return visit.redirect("/causes", "The cause is removed, and its notes are ungrouped.")
 
 
 @router.post("/causes/{cause_id}/ungroup")
 def ungroup(visit: Writing, cause_id: str, note: Text) -> Response:
-    api.ungroup_note(visit, cause_id, note)
+    Analysis(visit.store, visit.project).ungroup(cause_id, note)
     return visit.redirect(f"/causes/{cause_id}", "The note is ungrouped.")
 
 
 @router.post("/causes/{cause_id}/dataset")
 def add_to_dataset(visit: Writing, cause_id: str, dataset: Text) -> Response:
-    tally = api.add_to_dataset(visit, cause_id, api.ToDataset(dataset=dataset.strip()))
+    cause = Analysis(visit.store, visit.project).cause(cause_id)
+    tally = add_cause(visit.store, visit.project, dataset.strip(), cause, visit.base_url)
     skipped = f" {tally.skipped:,} had been added before." if tally.skipped else ""
     return visit.redirect(f"/datasets/{segment(dataset.strip())}", f"Added {counted(tally.added, 'case')}.{skipped}")

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from spanloop_collector.api import runs as api
-from spanloop_collector.store.datasets.runs import list_runs, stored_run
+from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, page, position
+from spanloop_collector.services.runs import get_run
+from spanloop_collector.store.datasets.runs import list_runs
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.visit import Reading, Visit
 from spanloop_evals._experiments import Run, compare, count_passes, first_lapse, report
@@ -22,9 +23,12 @@ _FIRST = ("broken", "undecided", "fixed", "unchanged")
 
 
 @router.get("/experiments")
-def runs(visit: Reading, query: Annotated[api.RunQuery, Query()]) -> Response:
-    found = api.runs(visit, query)
-    return visit.render("experiments.html", runs=found["items"], next_cursor=found["next_cursor"], query=query)
+def runs(
+    visit: Reading, dataset: str | None = None, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
+) -> Response:
+    found = list_runs(visit.store, visit.project, limit + 1, position(cursor, BY_TIME), dataset)
+    next_cursor = page(found, limit, lambda run: (run.started_ns, run.run_id))["next_cursor"]
+    return visit.render("experiments.html", runs=found[:limit], dataset=dataset, cursor=cursor, next_cursor=next_cursor)
 
 
 @router.get("/experiments/compare")
@@ -58,7 +62,7 @@ def run_page(visit: Reading, run_id: str, page: PageNumber = 1) -> Response:
     slots = run.by_case()
     cases = sorted(run.cases, key=lambda case: count_passes(slots[case.id]))
     recent = list_runs(visit.store, visit.project, RUNS_TO_PICK_FROM)
-    place = next((place for place, row in enumerate(recent) if row["run_id"] == run_id), len(recent))
+    place = next((place for place, row in enumerate(recent) if row.run_id == run_id), len(recent))
     later, earlier = recent[:place], recent[place + 1 :]
     return visit.render(
         "experiment.html",
@@ -66,7 +70,7 @@ def run_page(visit: Reading, run_id: str, page: PageNumber = 1) -> Response:
         slots=slots,
         first_lapse=first_lapse,
         others=later + earlier,
-        base=next((row for row in earlier + later[::-1] if row["dataset"] == run.dataset), None),
+        base=next((row for row in earlier + later[::-1] if row.dataset == run.dataset), None),
         **paged(cases, page, CASES_PER_PAGE),
     )
 
@@ -83,6 +87,4 @@ def case_page(visit: Reading, run_id: str, id: str, base: str | None = None, pag
 
 
 def _run(visit: Visit, run_id: str) -> Run:
-    if (found := stored_run(visit.store, visit.project, run_id)) is None:
-        raise HTTPException(404, f"there is no run “{run_id[:200]}”")
-    return found[0]
+    return get_run(visit.store, visit.project, run_id).run

@@ -3,38 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
-from pydantic import BaseModel, ValidationError
 
+from spanloop_collector.services.review import OVERALL, Answer, criteria_text, find_label, save_answer, scores_beside
 from spanloop_collector.services.stored_traces import StoredTraces
-from spanloop_collector.store.review.labels import (
-    StoredLabel,
-    count_labels,
-    labels_of,
-    list_labels,
-    put_labels,
-    remove_label,
-)
+from spanloop_collector.store.review.labels import count_labels, list_labels
 from spanloop_collector.store.review.queues import Draw, QueueKind, next_to_review
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
-from spanloop_collector.store.traces.scores import scores_of_traces
 from spanloop_collector.web.filtering import Filter, parse_filter
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
 from spanloop_collector.web.visit import Reading, Visit, Writing
-from spanloop_evals._calibration import Label, Name, Selection
-from spanloop_evals._data import first_problem
-from spanloop_evals._judge import BUILT_IN, Question, Rubric
+from spanloop_evals._calibration import LabelKey, Name
 from spanloop_evals._traces import earlier_turns
 
 router = APIRouter()
 
 AUTHOR_COOKIE = "spanloop_author"
-OVERALL = "overall"
 EARLIER_TURNS = 25
 
 _NOT_FILTERS = ("queue", "about", "skip", "span", "session")
@@ -67,13 +56,6 @@ async def _from_address(
 
 
 Queued = Annotated[Queue, Depends(_from_address)]
-
-
-class Answer(BaseModel):
-    verdict: Literal["pass", "fail"] | None = None  # without one, the person saves the note and moves on
-    note: str = ""
-    selected_by: Selection = "manual"
-    probability: float | None = None
 
 
 @router.get("/review")
@@ -122,30 +104,17 @@ def save_label(
     span: str | None = None,
     session: str | None = None,
 ) -> Response:
-    author = _author(visit)
-    if not author:
+    if not _author(visit):
         raise HTTPException(422, "a label needs its author: go back, reload the page and give your name")
     trace_id = stored_trace(visit, trace_id).trace_id
-    earlier = _own_label(visit, queue, trace_id, span, session)
-    passed = answer.verdict == "pass" if answer.verdict else earlier.passed if earlier else None
-    note = answer.note.replace("\r\n", "\n").strip()
-    if passed is not None or note:
-        # Changing a verdict does not change how its trace was chosen; drawing that trace at random does.
-        how = earlier if earlier and earlier.passed is not None and answer.selected_by != "random" else answer
-        key = {"trace_id": trace_id, "span_id": span, "session_id": session, "rule": queue.about, "author": author}
-        said = {"passed": passed, "note": note or None, "selected_by": how.selected_by, "probability": how.probability}
-        try:
-            put_labels(visit.store, visit.project, [Label.model_validate(key | said)])
-        except ValidationError as error:
-            raise HTTPException(422, first_problem(error)) from None
-    elif earlier:
-        remove_label(visit.store, visit.project, earlier)
+    label = save_answer(visit.store, visit.project, _label_key(visit, queue, trace_id, span, session), answer)
     if answer.verdict:
         return visit.redirect(queue.url(f"/review/{trace_id}", span=span, session=session))
     if queue.kind is None:
-        return visit.redirect(f"/traces/{trace_id}", "Your label is saved." if passed is not None or note else None)
+        return visit.redirect(f"/traces/{trace_id}", "Your label is saved." if label else None)
     # What has no verdict stays in the queue, and is stepped over.
-    return visit.redirect(queue.url(skip=queue.skip + (passed is None) or None))
+    skip = queue.skip if label and label.passed is not None else queue.skip + 1
+    return visit.redirect(queue.url(skip=skip or None))
 
 
 def _target_page(
@@ -155,13 +124,10 @@ def _target_page(
     span = next((each for each in trace.spans if each.span_id == span_id), None)
     if span_id and span is None:
         raise HTTPException(404, "there is no such span")
-    label = _own_label(visit, queue, trace.trace_id, span_id, session_id)
+    key = _label_key(visit, queue, trace.trace_id, span_id, session_id)
+    label = find_label(visit.store, visit.project, key)
     # A queue asks afresh, as the random one does of a trace that was first labelled some other way.
     verdict = label.passed if label and not draw else None
-    scores = []
-    if verdict is not None:
-        found = scores_of_traces(visit.store, visit.project, [trace.trace_id], details=True).get(trace.trace_id, [])
-        scores = [s for s in found if queue.about == OVERALL or (s.rule, s.span_id) == (queue.about, span_id)]
     return _page(
         visit,
         queue,
@@ -172,7 +138,7 @@ def _target_page(
         draw=draw,
         label=label,
         verdict=verdict,
-        scores=scores,
+        scores=[] if verdict is None else scores_beside(visit.store, visit.project, key),
     )
 
 
@@ -186,18 +152,11 @@ def _page(visit: Visit, queue: Queue, **values: Any) -> Response:
         queue=queue,
         author=author,
         rules=list(rules),
-        criteria=_criteria(rubric) if rubric else None,
-        counts=next((row for row in count_labels(store, project) if row["rule"] == queue.about), None),
+        criteria=criteria_text(rubric) if rubric else None,
+        counts=count_labels(store, project, queue.about),
         last=last[0] if last else None,
         **values,
     )
-
-
-def _criteria(rubric: Rubric) -> str:
-    """A person can only calibrate a judge by answering the same question."""
-    asked: list[Rubric | Question] = [BUILT_IN[rubric.builtin], rubric] if rubric.builtin else [rubric]
-    lines = [f"It passes when: {each.criteria}" for each in asked if each.criteria]
-    return "\n".join(lines + [f"It fails when: {each.fail_criteria}" for each in asked if each.fail_criteria])
 
 
 def _author(visit: Visit) -> str:
@@ -206,9 +165,8 @@ def _author(visit: Visit) -> str:
     return unquote(visit.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
 
 
-def _own_label(
-    visit: Visit, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None
-) -> StoredLabel | None:
-    key = (queue.about, _author(visit), span_id, session_id)
-    labels = labels_of(visit.store, visit.project, [trace_id]).get(trace_id, [])
-    return next((each for each in labels if (each.rule, each.author, each.span_id, each.session_id) == key), None)
+def _label_key(visit: Visit, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None) -> LabelKey:
+    """Return the key of this person's label. It is checked only when a label is saved under it."""
+    return LabelKey.model_construct(
+        trace_id=trace_id, span_id=span_id, session_id=session_id, rule=queue.about, author=_author(visit)
+    )

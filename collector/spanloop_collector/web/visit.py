@@ -15,7 +15,7 @@ from spanloop_collector.web import templating
 
 @dataclass(frozen=True, slots=True)
 class Visit(Access):
-    """An Access, so that it can be given to the API's functions."""
+    """The caller's access, with the request that a page answers."""
 
     request: Request
 

@@ -9,7 +9,7 @@ from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.reports import Report, report_document
 from spanloop_evals._experiments.rule_preview import recent_targets, try_rule
-from spanloop_evals._experiments.runs import Run, RunCase, Trial, check_size, parse_run, read_run
+from spanloop_evals._experiments.runs import Run, RunCase, Trial, parse_run, read_run
 from spanloop_evals._experiments.scopes import ScopedEvaluator, config_for, scoped_evaluators, scopes_of_failures
 from spanloop_evals._experiments.shadow import run_shadow
 from spanloop_evals._experiments.shadow_sample import sample_traces, shadow_filter
@@ -23,7 +23,6 @@ __all__ = [
     "ScopedEvaluator",
     "Trial",
     "check",
-    "check_size",
     "compare",
     "comparison_document",
     "config_for",

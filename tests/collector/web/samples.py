@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import httpx
 
-from spanloop_collector.store.admin.keys import create_key
+from spanloop_collector.services.keys import create_key
 from tests.collector.online.rig import agent, tool
 from tests.evals.runs import run_of
 from tests.harness import new_trace_id, span

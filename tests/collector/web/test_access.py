@@ -1,7 +1,8 @@
 """Signing in, forged forms, and failures as pages."""
 
+from spanloop_collector.services.keys import revoke_key
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.admin.keys import list_keys, revoke_key
+from spanloop_collector.store.admin.keys import list_keys
 from spanloop_collector.web.site import ROUTERS
 from tests.collector.web.samples import Page, Visitor, keyed_collector, send_turn
 from tests.harness import Api
@@ -34,7 +35,7 @@ def test_a_key_signs_in_to_its_own_project_until_it_is_revoked(start_collector):
     assert visitor.get("/").reply.url.path == "/sign-in"
     for elsewhere in ("//example.test/", "https://example.test/", "/\\example.test"):
         assert visitor.submit("/sign-in", key=key, next=elsewhere).reply.history[0].headers["location"] == "/"
-    revoke_key(api.store, list_keys(api.store)[-1])
+    revoke_key(api.store, list_keys(api.store)[-1].key_id)
     api.collector.services.gate.refresh()
     assert "You were signed out" in visitor.get("/").text
 

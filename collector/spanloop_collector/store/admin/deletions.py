@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from pydantic import BaseModel
 
-from spanloop_collector.store.datasets import purge as dataset_purge
 from spanloop_collector.store.engine.batches import batches
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import MAX_SPREAD_NS
 
 MAX_UNFINISHED_TRACES = 3000  # spared by one pass of expiry; their ids are bound as one value
@@ -42,57 +41,57 @@ _AGES = {
 }
 
 
-def delete_traces(
-    store: Store,
-    project: str,
-    trace_ids: Sequence[str],
-    user_id: str | None,
-    *,
-    purge_cases: bool,
-    dry_run: bool,
-    by: str,
-) -> Row:
-    """Deletes these traces and all that name the user. Returns the record, which says what still holds their data."""
-    wanted = sorted({*trace_ids, *_traces_of(store, project, user_id)})
-    holders = dataset_purge.find_holders(store, project, wanted, user_id)
-    counts = [
-        store.query(
-            f"SELECT uniqExact(trace_id) AS traces, uniqExact(trace_id, span_id) AS spans FROM spans"
-            f" WHERE {_PROJECT} AND {_OF_TRACES}",
-            project=project,
-            ids=ids,
-        )[0]
-        for ids in batches(wanted)
-    ]
-    record = {
-        "at_ns": time.time_ns(),
-        "by": by,
-        "trace_ids": list(trace_ids),
-        "user_id": user_id,
-        **{key: sum(count[key] for count in counts) for key in ("traces", "spans")},
-        "cases": asdict(holders),
-        "cases_purged": purge_cases,
-    }
-    if dry_run:
-        return {**record, "finished": False}
+@dataclass(frozen=True, slots=True)
+class Holders:
+    """The ids of the cases that hold the data, by dataset (in any version) and by run id."""
 
-    def note(finished: bool) -> None:
-        row = {"project": project, "at_ns": record["at_ns"], "finished": finished, "record": record}
-        store.insert("deletions", [row])
+    datasets: dict[str, list[str]]
+    runs: dict[str, list[str]]
 
-    note(finished=False)
-    if purge_cases:
-        dataset_purge.purge(store, project, holders)
+
+class Deletion(BaseModel):
+    at_ns: int
+    by: str
+    trace_ids: list[str]
+    user_id: str | None
+    traces: int
+    spans: int
+    cases: Holders
+    cases_purged: bool
+    finished: bool
+
+
+def traces_of_user(store: Store, project: str, user_id: str) -> list[str]:
+    """Return the ids of the traces in which any span names the user."""
+    sql = f"SELECT DISTINCT trace_id FROM spans WHERE {_PROJECT} AND user_id = {{user:String}}"
+    return [row["trace_id"] for row in store.query(sql, project=project, user=user_id)]
+
+
+def count_spans(store: Store, project: str, trace_ids: Iterable[str]) -> tuple[int, int]:
+    """Return how many of these traces are stored, and how many spans they have."""
+    figures = "uniqExact(trace_id) AS traces, uniqExact(trace_id, span_id) AS spans"
+    sql = f"SELECT {figures} FROM spans WHERE {_PROJECT} AND {_OF_TRACES}"
+    counts = [store.query(sql, project=project, ids=ids)[0] for ids in batches(trace_ids)]
+    return sum(count["traces"] for count in counts), sum(count["spans"] for count in counts)
+
+
+def erase_traces(store: Store, project: str, trace_ids: Collection[str], user_id: str | None) -> None:
+    """Delete the traces from every table that holds or quotes them, and the user's feedback on any trace."""
     if user_id:
         _delete(store, "feedback", f"{_PROJECT} AND user_id = {{user:String}}", project=project, user=user_id)
     for table, holding in _HOLDERS.items():
-        for ids in batches(wanted):
+        for ids in batches(trace_ids):
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
-    note(finished=True)
-    return {**record, "finished": True}
 
 
-def list_deletions(store: Store, project: str, limit: int, before_ns: int | None = None) -> list[Row]:
+def add_deletion(store: Store, project: str, deletion: Deletion) -> None:
+    """Put a deletion on record. Call this before it starts, and again when it has finished."""
+    row = {"project": project, "at_ns": deletion.at_ns, "finished": deletion.finished}
+    store.insert("deletions", [{**row, "record": deletion.model_dump(exclude={"finished"})}])
+
+
+def list_deletions(store: Store, project: str, limit: int, before_ns: int | None = None) -> list[Deletion]:
+    """Return the record of deletions, newest first."""
     rows = store.query(
         f"SELECT record, finished FROM deletions WHERE {_PROJECT} AND at_ns < {{before:UInt64}}"
         " ORDER BY at_ns DESC, finished DESC LIMIT 1 BY at_ns LIMIT {limit:UInt32}",
@@ -100,11 +99,11 @@ def list_deletions(store: Store, project: str, limit: int, before_ns: int | None
         before=before_ns or 2**63,
         limit=limit,
     )
-    return [{**orjson.loads(row["record"]), "finished": row["finished"]} for row in rows]
+    return [Deletion(**orjson.loads(row["record"]), finished=row["finished"]) for row in rows]
 
 
 def expire(store: Store, cutoff_ns: int) -> None:
-    """Deletes what was received before the cutoff, in every project. A trace that went on past it waits, whole."""
+    """Delete what was received before the cutoff, in every project. A trace that went on past it waits, whole."""
     going_on = store.query(
         "SELECT trace_id FROM arrivals WHERE received_ns BETWEEN {cutoff:UInt64} AND {cutoff:UInt64} + {spread:UInt64}"
         " AND trace_id IN (SELECT trace_id FROM arrivals WHERE received_ns < {cutoff:UInt64})"
@@ -116,11 +115,6 @@ def expire(store: Store, cutoff_ns: int) -> None:
     for table, age in _AGES.items():
         where = f"{age} < {{cutoff:UInt64}} AND trace_id != '' AND NOT {_OF_TRACES}"
         _delete(store, table, where, cutoff=cutoff_ns, ids=ids)
-
-
-def _traces_of(store: Store, project: str, user_id: str | None) -> list[str]:
-    sql = f"SELECT DISTINCT trace_id FROM spans WHERE {_PROJECT} AND user_id = {{user:String}}"
-    return [row["trace_id"] for row in store.query(sql, project=project, user=user_id)] if user_id else []
 
 
 def _delete(store: Store, table: str, where: str, **parameters: Any) -> None:

@@ -3,69 +3,88 @@
 from __future__ import annotations
 
 import json
-import time
-from collections.abc import Collection
-from datetime import datetime
+from dataclasses import dataclass
 
-from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS, to_ns
-from spanloop_evals._experiments import Run, check_size, report
+from pydantic import BaseModel, Field
 
-RUN_ID = r"^\w[\w.:+-]{0,199}$"
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.filters import END_OF_TIME_NS
+from spanloop_evals._experiments import Run
 
-_FIGURES = {"name", "dataset", "task", "replay", "versions", "passed", "cases", "trials", "pass_rate", "interval"}
+_OF_RUN = "project = {project:String} AND run_id = {run_id:String}"
 _CURRENT_FIRST = "ORDER BY trials DESC, saved_ns DESC"
+_OWN_COLUMNS = {"run_id", "started_ns", "saved_ns", "purged_cases"}  # the other fields of a listed run are in `summary`
 
 
-def save_run(store: Store, project: str, run: Run, purged_cases: Collection[str] = ()) -> Row:
-    """Safe to repeat, and to repeat with more trials. Gives the run's row in a list."""
-    check_size(len(run.cases), run.trials_per_case)
-    now = time.time_ns()
-    summary = {"started_at": run.started_at, **report(run).model_dump(mode="json", include=_FIGURES)}
-    row = {"run_id": run.run_id, "started_ns": _started_ns(run.started_at) or now, "purged_cases": sorted(purged_cases)}
+class RunItem(BaseModel):
+    run_id: str
+    name: str | None
+    started_at: str | None
+    dataset: str | None
+    task: str | None
+    replay: bool
+    versions: dict[str, str]
+    passed: bool
+    cases: int
+    trials: int
+    pass_rate: float | None
+    interval: tuple[float, float]
+    purged_cases: list[str] = Field(description="Cases whose text a deletion erased; their outcomes still count")
+
+
+class ListedRun(RunItem):
+    started_ns: int
+    saved_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    run: Run
+    purged_cases: list[str]  # the ids of the cases whose text a deletion has erased
+
+
+def add_run(store: Store, project: str, run: Run, listed: ListedRun) -> None:
+    """Store one copy of a run, with the columns by which a deletion finds it."""
     traces = {id for trial in run.trials for id in trial.trace_ids} | {case.source_trace_id for case in run.cases}
-    held = {
+    row = {
+        **listed.model_dump(include=_OWN_COLUMNS),
+        "project": project,
+        "trials": len(run.trials),
+        "dataset": run.dataset or "",
+        "summary": json.dumps(listed.model_dump(mode="json", exclude=_OWN_COLUMNS)),
         "body": json.dumps(run.to_json(), ensure_ascii=False, allow_nan=False).encode().decode(),
-        "case_ids": sorted({case.id for case in run.cases}.difference(purged_cases)),
+        "case_ids": sorted({case.id for case in run.cases}.difference(listed.purged_cases)),
         "trace_ids": sorted(filter(None, traces)),
         "user_ids": sorted(filter(None, {case.user_id for case in run.cases})),
     }
-    keys = {"project": project, "trials": len(run.trials), "saved_ns": now, "dataset": run.dataset or ""}
-    store.insert("runs", [{**keys, **row, **held, "summary": json.dumps(summary)}])
-    return keys | row | summary
+    store.insert("runs", [row])
 
 
-def _started_ns(started_at: str | None) -> int | None:
-    try:
-        return to_ns(datetime.fromisoformat(started_at.replace("Z", "+00:00"))) if started_at else None
-    except ValueError:
-        raise ValueError(f"started_at: {started_at!r:.60} is not an ISO 8601 time") from None
+def delete_other_copies(store: Store, project: str, kept: ListedRun) -> None:
+    where = f"{_OF_RUN} AND saved_ns != {{saved:UInt64}}"
+    store.delete("runs", where, project=project, run_id=kept.run_id, saved=kept.saved_ns)
 
 
-def stored_run(store: Store, project: str, run_id: str) -> tuple[Run, list[str]] | None:
-    """A run, and the ids of its cases whose text a deletion has erased."""
-    rows = store.query(
-        "SELECT body, purged_cases FROM runs WHERE project = {project:String} AND run_id = {run_id:String}"
-        f" {_CURRENT_FIRST} LIMIT 1",
-        project=project,
-        run_id=run_id,
-    )
-    return (Run.model_validate(json.loads(rows[0]["body"])), rows[0]["purged_cases"]) if rows else None
+def stored_run(store: Store, project: str, run_id: str) -> StoredRun | None:
+    """Return the copy of a run that has the most trials."""
+    sql = f"SELECT body, purged_cases FROM runs WHERE {_OF_RUN} {_CURRENT_FIRST} LIMIT 1"
+    rows = store.query(sql, project=project, run_id=run_id)
+    return StoredRun(Run.model_validate(json.loads(rows[0]["body"])), rows[0]["purged_cases"]) if rows else None
 
 
 def list_runs(
     store: Store, project: str, limit: int, after: tuple[int, str] | None = None, dataset: str | None = None
-) -> list[Row]:
-    """Newest first. `after` is a run's `started_ns` and `run_id`; `dataset` is NAME or NAME@VERSION.
+) -> list[ListedRun]:
+    """Return runs, newest first. `after` is a run's `started_ns` and `run_id`; `dataset` is NAME or NAME@VERSION.
 
     A run of `a+b` is listed under both names.
     """
     before_ns, before_id = after or (END_OF_TIME_NS + 1, "")
     rows = store.query(
         f"""
-        SELECT run_id, started_ns, purged_cases, summary FROM (
-            SELECT run_id, started_ns, purged_cases, summary, dataset FROM runs WHERE project = {{project:String}}
-            {_CURRENT_FIRST} LIMIT 1 BY run_id)
+        SELECT run_id, started_ns, saved_ns, purged_cases, summary FROM (
+            SELECT run_id, started_ns, saved_ns, purged_cases, summary, dataset FROM runs
+            WHERE project = {{project:String}} {_CURRENT_FIRST} LIMIT 1 BY run_id)
         WHERE (started_ns, run_id) < ({{before_ns:UInt64}}, {{before_id:String}}) AND has(
             arrayConcat(splitByChar('+', splitByChar('@', dataset)[1] AS name),
                 ['', dataset, name, concat(name, '@', JSONExtractString(summary, 'versions', 'dataset'))]),
@@ -77,4 +96,4 @@ def list_runs(
         dataset=dataset or "",
         limit=limit,
     )
-    return [json.loads(row.pop("summary")) | row for row in rows]
+    return [ListedRun(**json.loads(row.pop("summary")), **row) for row in rows]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
@@ -18,6 +18,12 @@ _EMPTY_IS_NULL = ("span_id", "session_id", "author", "note")
 
 class StoredLabel(Label):
     at_ns: int
+
+
+class LabelCounts(NamedTuple):
+    labels: int  # with those that have only a note
+    passed: int
+    failed: int
 
 
 def put_labels(store: Store, project: str, labels: Sequence[Label]) -> None:
@@ -66,14 +72,15 @@ def labels_of(store: Store, project: str, trace_ids: Sequence[str]) -> dict[str,
     return found
 
 
-def count_labels(store: Store, project: str) -> list[Row]:
-    """For each rule: its `labels`, how many `passed` and `failed`, and how many were chosen at `random`."""
-    return store.query(
-        "SELECT rule, count() AS labels, countIf(verdict = 1) AS passed, countIf(verdict = 0) AS failed,"
-        " countIf(selected_by = 'random') AS random"
-        f" FROM (SELECT rule, selected_by, passed AS verdict FROM ({current_labels('')})) GROUP BY rule ORDER BY rule",
+def count_labels(store: Store, project: str, rule: str) -> LabelCounts:
+    """Count the current labels on one criterion."""
+    (row,) = store.query(
+        "SELECT count() AS labels, countIf(verdict = 1) AS passed, countIf(verdict = 0) AS failed"
+        f" FROM (SELECT passed AS verdict FROM ({current_labels(' AND rule = {rule:String}')}))",
         project=project,
+        rule=rule,
     )
+    return LabelCounts(**row)
 
 
 def unknown_traces(store: Store, project: str, trace_ids: Sequence[str]) -> list[str]:
@@ -89,7 +96,7 @@ def current_labels(where: str) -> str:
     )
 
 
-def _row(project: str, label: LabelKey, at_ns: int, removed: bool) -> dict[str, Any]:
+def _row(project: str, label: LabelKey, at_ns: int, removed: bool) -> Row:
     return {**label.model_dump(exclude_none=True), "project": project, "at_ns": at_ns, "removed": removed}
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from spanloop._scope import origin
-from spanloop_collector.store.review.causes import SEVERITIES, Cause, Note, Suggestion
+from spanloop_collector.services.causes.analysis import Analysis
+from spanloop_collector.services.causes.model import SEVERITIES, Cause
+from spanloop_collector.services.errors import Invalid, ModelFailed
+from spanloop_collector.store.review.causes import Note, Suggestion
 from spanloop_evals._data import preview
 from spanloop_evals._evaluation import EvaluatorError
 from spanloop_evals._judge import BadReplyError, ModelClient, Rubric, Section, delimited, objects
@@ -45,10 +49,31 @@ class _Reply(BaseModel):
     groups: list[_Group]
 
 
-async def suggest_groups(
-    rubric: Rubric, notes: Sequence[Note], causes: Sequence[Cause]
-) -> list[tuple[Note, Suggestion | None]]:
-    """As many of the first notes as fit one request, each with its group or None. Raises EvaluatorError."""
+class Suggested(BaseModel):
+    ungrouped: int
+    asked: int = Field(description="How many of the ungrouped notes the model was shown")
+    suggested: int
+
+
+def suggest_causes(analysis: Analysis, judges: Mapping[str, Rubric], judge: str | None) -> Suggested:
+    """Ask a judge's model, the first by default, to group the ungrouped notes, and store its groups as suggestions."""
+    rubric = judges.get(judge or next(iter(judges), ""))
+    if rubric is None:
+        raise Invalid(f"the collector's spanloop.toml has no [judges.{(judge or 'NAME')[:64]}] to ask")
+    # Those with no suggestion yet come first, so that asking again goes on through a long list.
+    notes = sorted((note for note in analysis.notes if not note.cause_id), key=lambda note: bool(note.suggestion))
+    if not notes:
+        raise Invalid("there are no ungrouped notes")
+    try:
+        found = asyncio.run(_ask(rubric, notes, analysis.causes))
+    except EvaluatorError as error:
+        raise ModelFailed(f"no groups were suggested: {error}") from None
+    analysis.suggest(found)
+    return Suggested(ungrouped=len(notes), asked=len(found), suggested=sum(bool(one) for _, one in found))
+
+
+async def _ask(rubric: Rubric, notes: Sequence[Note], causes: Sequence[Cause]) -> list[tuple[Note, Suggestion | None]]:
+    """Return as many of the first notes as fit one request, each with its group or None. Raises EvaluatorError."""
     known = "\n".join(json.dumps(cause.name, ensure_ascii=False) for cause in causes[:_MOST_CAUSES])
     lines, room = [], rubric.max_chars - len(known)
     for number, note in enumerate(notes[:MOST_NOTES], 1):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 
-from spanloop_collector.access import DEFAULT_PROJECT
-from spanloop_collector.store.review.causes import Cause
+from spanloop_collector.access import DEFAULT_PROJECT, Caller
+from spanloop_collector.services.causes.model import Cause
 from spanloop_evals._cases import case_id
 from spanloop_evals._data import preview
 from spanloop_evals._judge import Rubric
@@ -16,13 +17,19 @@ _MOST_NOTES = 5
 
 
 def short_name(cause: Cause) -> str:
-    """Fit for a judge, a rule and a dataset."""
+    """Return the cause's name in a form that a judge, a rule and a dataset can take."""
     words = re.findall(r"[a-z0-9]+", cause.name.lower().replace("'", ""))
     return "-".join(words)[:48].rstrip("-") or f"cause-{cause.cause_id[:8]}"
 
 
+def rubric_for(cause: Cause, caller: Caller, judges: Mapping[str, Rubric]) -> str:
+    """Return the draft for this caller. Only an admin's has the first judge's model and endpoint."""
+    # The config belongs to whoever runs the collector, and is not for every key of every project to read.
+    return draft_rubric(cause, caller.project, next(iter(judges.values()), None) if caller.may("admin") else None)
+
+
 def draft_rubric(cause: Cause, project: str, like: Rubric | None) -> str:
-    """A judge at the endpoint of `like`, and a rule that runs it.
+    """Return TOML for a judge at the endpoint of `like`, and a rule that runs it.
 
     It quotes notes and never traces, whose text must not become a judge's instructions. Notes on held-out traces stay
     out, as calibration and experiments will test the judge on those.
@@ -55,5 +62,5 @@ def draft_rubric(cause: Cause, project: str, like: Rubric | None) -> str:
 
 
 def _string(text: str) -> str:
-    """JSON's escapes are all TOML's too, and TOML wants one more."""
+    """Quote text for TOML, which takes all of JSON's escapes and wants one more."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,202 @@
+"""Changing a dataset: a rule's results, traces that a person picked, and cases that a person wrote."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from spanloop_collector.services.datasets.reading import get_case
+from spanloop_collector.services.datasets.resolving import (
+    EDITED,
+    PICKED,
+    case_of,
+    merge_cases,
+    parts_of,
+    putting,
+    standing,
+)
+from spanloop_collector.services.datasets.versions import latest_version
+from spanloop_collector.services.errors import Invalid, NotFound, as_invalid
+from spanloop_collector.services.trace_cases import Picked, cases_of_traces
+from spanloop_collector.store.datasets.changes import Change, NewChange, appending, changes_to
+from spanloop_collector.store.datasets.versions import Version
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.filters import TraceFilter
+from spanloop_collector.store.traces.listing import find_traces
+from spanloop_evals._cases import Case, case_id, case_line, distinct_cases, line_digest, parse_case
+from spanloop_evals._traces import Trace
+
+DATASET_NAME = r"^\w[\w.-]{0,99}$"
+MAX_TRACES_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class RulePart:
+    """All that one rule now has to say about one trace."""
+
+    rule: str
+    trace_id: str
+    rank: int  # a part supersedes those of lower rank, in whatever order they arrive
+    cases: Sequence[Case] = ()  # one, or one for each span that was judged; none withdraws the rule's part
+    earlier: Sequence[Trace] = ()  # the turns before this trace that the cases hold
+    veto: bool = False  # the rule keeps passing traces, and this one failed: no other rule may add it either
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    version: Version
+    added: int = 0
+    updated: int = 0
+    skipped: int = 0  # already there, or among `kept`
+    kept: list[str] = field(default_factory=list)  # cases that stay as a person left them, changed or removed
+
+
+def create_dataset(store: Store, project: str, dataset: str) -> Version:
+    """Return the dataset's latest version, after making an empty dataset if there is none."""
+    with _changing(store, project, dataset):
+        return latest_version(store, project, dataset, create=True)
+
+
+def record_parts(store: Store, project: str, dataset: str, parts: Iterable[RulePart]) -> None:
+    """Store what rules say of traces. It is safe to repeat, and leaves alone what a person has edited or removed."""
+    newest = {(case_id(p.trace_id), f"rule:{p.rule}"): p for p in sorted(parts, key=lambda part: part.rank)}
+    with _changing(store, project, dataset) as new:
+        known = changes_to(store, project, dataset, (id for id, _ in newest))
+        for (id, author), part in newest.items():
+            if part.cases and not part.veto:
+                traces, users = [turn.trace_id for turn in part.earlier], [turn.user_id for turn in part.earlier]
+                change = putting(merge_cases(part.cases), author, part.rank, traces, users)
+            else:
+                change = NewChange(id, author, "veto" if part.veto else "withdraw", part.rank)
+            last = standing(known.get(id, ()))
+            if EDITED not in last and _supersedes(change, last.get(author)):
+                new.append(change)
+    if new:
+        latest_version(store, project, dataset, create=True, only=[change.case_id for change in new])
+
+
+def _supersedes(change: NewChange, last: Change | None) -> bool:
+    if last is None:
+        return change.action != "withdraw"
+    differs = (change.action, change.body) != (last.action, last.body)
+    return change.rank > last.rank or (change.rank == last.rank and differs)
+
+
+def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str], base_url: str) -> Tally:
+    """Add the named traces as cases, even those that a person removed. An unknown trace stops them all."""
+    picked = cases_of_traces(store, project, trace_ids, base_url)
+    if missing := [id for id in trace_ids if id not in picked]:
+        raise NotFound(f"there is no trace {missing[0]}")
+    return add_picked(store, project, dataset, picked.values(), restore=True)
+
+
+def add_matches(store: Store, project: str, dataset: str, where: TraceFilter, limit: int, base_url: str) -> Tally:
+    """Add the newest traces that match as cases. They are production's, unless the filter names another origin."""
+    where = where.model_copy(update={"origin": where.origin or "production"})
+    trace_ids = [row["trace_id"] for row in find_traces(store, project, where, limit)]
+    return add_picked(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url).values())
+
+
+def add_picked(store: Store, project: str, dataset: str, picked: Iterable[Picked], restore: bool = False) -> Tally:
+    """Add the cases that the dataset lacks. One that a person removed comes back only with `restore`."""
+    by_id = {one.case.id: putting(one.case, PICKED, 0, one.trace_ids, one.user_ids) for one in picked}
+    kept = []
+    with _changing(store, project, dataset) as new:
+        known = changes_to(store, project, dataset, by_id)
+        for id, change in by_id.items():
+            changes = known.get(id, [])
+            if parts_of(changes):
+                continue
+            if EDITED not in standing(changes):
+                new.append(change)
+            elif restore:
+                new.append(_by_hand(change, changes))
+            else:
+                kept.append(id)
+    return Tally(latest_version(store, project, dataset, create=True), len(new), 0, len(by_id) - len(new), kept)
+
+
+def parse_cases(items: Iterable[Any]) -> list[Case]:
+    """Return cases with distinct ids from their JSON. A refusal names the first bad one by its place."""
+    placed = []
+    for number, data in enumerate(items):
+        with as_invalid(f"cases.{number}: "):
+            placed.append((f"cases.{number}", parse_case(data)))
+    with as_invalid():
+        return distinct_cases(placed)
+
+
+def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], overwrite: bool = False) -> Tally:
+    """Add cases with distinct ids, or update those that the dataset has: all of them or none.
+
+    Unless `overwrite`, a copy of a case from before a person changed or removed it does not undo their work.
+    """
+    added, kept = 0, []
+    with _changing(store, project, dataset) as new:
+        known = changes_to(store, project, dataset, (case.id for case in cases))
+        for case in cases:
+            changes, change = known.get(case.id, []), putting(case, EDITED)
+            current = case_of(changes)
+            if current and case_line(current) == change.body:
+                continue
+            if not overwrite and EDITED in standing(changes) and (current is None or _is_old(change.body, changes)):
+                kept.append(case.id)
+            else:
+                new.append(_by_hand(change, changes))
+                added += current is None
+    version = latest_version(store, project, dataset, create=True)
+    return Tally(version, added, len(new) - added, len(cases) - len(new), kept)
+
+
+def _is_old(line: str, changes: Sequence[Change]) -> bool:
+    """Tell whether the case has had this content before."""
+    digest = f"{line_digest(line):x}"
+    return any(change.body == line or change.replaces == digest for change in changes)
+
+
+def edit_case(store: Store, project: str, dataset: str, id: str, fields: Mapping[str, Any]) -> Version:
+    """Replace the given fields, such as `expected`. From then on no rule changes the case."""
+    if fields.get("id", id) != id:
+        raise Invalid("a case's id cannot change")
+    with _changing(store, project, dataset) as new:
+        changes = changes_to(store, project, dataset, [id]).get(id, [])
+        if (current := case_of(changes)) is None:
+            raise NotFound(f"the dataset {dataset!r} has no case {id!r}")
+        with as_invalid():
+            edited = parse_case({**current.to_json(), **fields})
+        new.append(_by_hand(putting(edited, EDITED), changes))
+    return latest_version(store, project, dataset)
+
+
+def remove_case(store: Store, project: str, dataset: str, id: str) -> Version:
+    """Remove one case as `remove_cases` does, and refuse an id that the latest version lacks."""
+    get_case(store, project, latest_version(store, project, dataset), id)
+    return remove_cases(store, project, dataset, [id])
+
+
+def remove_cases(store: Store, project: str, dataset: str, ids: Iterable[str]) -> Version:
+    """Take cases out of the next version, and keep rules from adding them again. Unknown ids are ignored."""
+    with _changing(store, project, dataset) as new:
+        for id, changes in changes_to(store, project, dataset, ids).items():
+            if parts_of(changes) or EDITED not in standing(changes):
+                new.append(_by_hand(NewChange(id, EDITED, "withdraw"), changes))
+    return latest_version(store, project, dataset)
+
+
+def _by_hand(change: NewChange, earlier: Sequence[Change]) -> NewChange:
+    """Return the change as a person's, which follows the case's earlier changes."""
+    # It must outrank the edit that it follows, even if that came from a collector whose clock is ahead.
+    rank = max([time.time_ns(), *(one.rank + 1 for one in earlier if one.author == EDITED)])
+    replaced = case_of(earlier)
+    digest = f"{line_digest(case_line(replaced)):x}" if replaced else ""
+    return replace(change, author=EDITED, rank=rank, replaces=digest)
+
+
+def _changing(store: Store, project: str, dataset: str) -> AbstractContextManager[list[NewChange]]:
+    if not re.fullmatch(DATASET_NAME, dataset):
+        raise Invalid(f"a dataset's name is up to 100 letters, digits, '_', '.' and '-', unlike {dataset!r:.120}")
+    return appending(store, project, dataset)

@@ -1,0 +1,72 @@
+"""Reading the cases of a version, and comparing two versions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from spanloop_collector.services.datasets.resolving import case_of, label, outcome_of
+from spanloop_collector.services.errors import NotFound
+from spanloop_collector.store.datasets.changes import changes_to
+from spanloop_collector.store.datasets.versions import Version, changed_between, page_of_changes
+from spanloop_collector.store.engine.connection import Store
+from spanloop_evals._cases import Case, CaseDiff, diff_cases, filter_cases
+
+_CASES_PER_QUERY = 1000
+
+
+class CaseFilter(BaseModel):
+    """Every field that is given must hold, by any of its values, in any letter case."""
+
+    tag: list[str] = Field(default_factory=list, max_length=50)
+    difficulty: list[str] = Field(default_factory=list, max_length=50)
+    category: list[str] = Field(default_factory=list, max_length=50)
+    holdout: bool | None = Field(None, description="true: only the held-out 30%; false: only the others")
+    outcome: Literal["pass", "fail"] | None = Field(None, description="How the case's trace went in production")
+
+
+def iter_cases(
+    store: Store,
+    project: str,
+    version: Version,
+    where: CaseFilter | None = None,
+    after: str = "",
+    step: int = _CASES_PER_QUERY,
+) -> Iterator[Case]:
+    """Yield the version's cases in order of id, reading `step` of them at first."""
+    where = where or CaseFilter.model_validate({})
+    wanted: dict[str, Sequence[str]] = {
+        "tag": where.tag,
+        "difficulty": where.difficulty,
+        "category": where.category,
+        "outcome": [where.outcome] if where.outcome else [],
+    }
+    labels = {kind: [label(kind, value) for value in values] for kind, values in wanted.items() if values}
+    while True:
+        found = page_of_changes(store, project, version, labels, after, step)
+        cases = filter(None, (case_of(version.among(changes)) for changes in found.values()))
+        for case in filter_cases(
+            cases, tags=where.tag, difficulties=where.difficulty, categories=where.category, holdout=where.holdout
+        ):
+            if where.outcome in (None, outcome_of(case)):
+                yield case
+        if len(found) < step:
+            return
+        after, step = max(found), max(step, min(2 * step, _CASES_PER_QUERY))
+
+
+def diff_versions(store: Store, project: str, old: Version, new: Version) -> CaseDiff:
+    """Compare two versions of one dataset, reading only the cases that were touched between them."""
+    touched = changed_between(store, project, old, new).values()
+    diff = diff_cases(*(filter(None, [case_of(one.among(changes)) for changes in touched]) for one in (old, new)))
+    return replace(diff, unchanged=new.cases - new.purged - len(diff.added) - len(diff.changed))
+
+
+def get_case(store: Store, project: str, version: Version, case_id: str) -> Case:
+    changes = changes_to(store, project, version.dataset, [case_id]).get(case_id, [])
+    if (case := case_of(version.among(changes))) is None:
+        raise NotFound(f"{version.dataset}@{version.version} has no case {case_id!r}")
+    return case

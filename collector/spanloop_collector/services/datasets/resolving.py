@@ -1,0 +1,95 @@
+"""From a case to the change that stores it, and from a case's changes back to the case."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from spanloop_collector.services.errors import Invalid
+from spanloop_collector.store.datasets.changes import Change, NewChange
+from spanloop_evals._cases import Case, case_line
+
+MAX_ID_LENGTH = 200
+
+# The authors of changes. The others are "rule:NAME".
+EDITED = "edited"  # a person wrote, imported, edited or removed the case, which overrides all other authors
+PICKED = "picked"  # a person added the trace as it was, and rules may still add their failures
+
+
+def putting(
+    case: Case, author: str, rank: int = 0, trace_ids: Iterable[str] = (), user_ids: Iterable[str | None] = ()
+) -> NewChange:
+    """Return the change that stores a case. `trace_ids` and `user_ids` are those of its earlier turns."""
+    if len(case.id) > MAX_ID_LENGTH:
+        raise Invalid(f"the id {case.id[:40]!r}... is longer than {MAX_ID_LENGTH} characters")
+    labels: dict[str, list[str]] = {
+        "tag": case.tags,
+        "difficulty": [case.difficulty or ""],
+        "category": case.categories,
+        "outcome": [outcome_of(case) or ""],
+    }
+    return NewChange(
+        case.id,
+        author,
+        "put",
+        rank,
+        case_line(case),
+        labels=[label(kind, value) for kind, values in labels.items() for value in values if value],
+        trace_ids=sorted(filter(None, {*trace_ids, case.source.trace_id if case.source else None})),
+        user_ids=sorted(filter(None, {*user_ids, case.context.user_id})),
+    )
+
+
+def label(kind: str, value: str) -> str:
+    return f"{kind}:{value.casefold()}"
+
+
+def outcome_of(case: Case) -> Literal["pass", "fail"] | None:
+    """Return how the case went in production, or None if it came from no trace."""
+    if case.source and (case.source.failures or case.source.error):
+        return "fail"
+    return "pass" if case.source and case.source.trace_id else None
+
+
+def standing(changes: Iterable[Change]) -> dict[str, Change]:
+    """Return each author's latest change to a case."""
+    ordered = sorted(changes, key=lambda one: (one.author, one.rank, one.written_ns, one.writer, one.position))
+    return {change.author: change for change in ordered}
+
+
+def parts_of(changes: Sequence[Change]) -> list[Change]:
+    """Return the changes whose bodies make up the case. There are none if it is not in the dataset."""
+    last = standing(changes)
+    if EDITED in last:
+        last = {EDITED: last[EDITED]}
+    elif PICKED not in last and any(change.action == "veto" for change in last.values()):
+        return []
+    return [change for change in last.values() if change.action == "put"]
+
+
+def is_purged(changes: Sequence[Change]) -> bool:
+    """Tell whether the changes made a case that a deletion has since erased."""
+    return any(part.purged for part in parts_of(changes))
+
+
+def case_of(changes: Sequence[Change]) -> Case | None:
+    """Return the case that the changes come to, or None if it is absent or erased."""
+    parts = parts_of(changes)
+    if not parts or any(part.purged for part in parts):
+        return None
+    return merge_cases([Case.model_validate(json.loads(part.body)) for part in parts])
+
+
+def merge_cases(cases: Sequence[Case]) -> Case:
+    """Return the fullest of several cases of one trace, with the failures of them all."""
+
+    def fullness(case: Case) -> tuple[int, int, bool]:
+        of_span = case.source is not None and any(failure.span_kind for failure in case.source.failures)
+        return len(case.turns), len(case.recorded_tools), not of_span
+
+    fullest = max(cases, key=fullness)
+    if len(cases) == 1 or fullest.source is None:
+        return fullest
+    failures = dict.fromkeys(failure for case in cases if case.source for failure in case.source.failures)
+    return fullest.model_copy(update={"source": fullest.source.model_copy(update={"failures": list(failures)})})
