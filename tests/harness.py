@@ -7,7 +7,8 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+import weakref
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -88,7 +89,9 @@ class Api:
     def __init__(self, url, key=None):
         self.url = url
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.Client(base_url=url, timeout=60, headers=headers, verify=_NO_CERTIFICATES)
+        transport = httpx.HTTPTransport(verify=_NO_CERTIFICATES)
+        self.http = httpx.Client(base_url=url, timeout=60, headers=headers, transport=transport)
+        weakref.finalize(self.http, transport.close)  # so that no test has to close it
 
     def send(self, *spans, **resource):
         reply = self.http.post("/v1/traces", content=request(spans, **resource), headers=PROTOBUF)
@@ -113,8 +116,9 @@ def cli(*arguments, cwd=None, env=None, input="", fresh=False):
     """Run a command to its end, and return a CompletedProcess with text. `env` is added to the environment.
 
     The command runs in a fork that has spanloop imported. `fresh=True` starts the console script instead, for a test of
-    what happens at start-up: what is imported, or a variable that Python itself reads.
+    what happens at start-up, such as what is imported. So does a variable in `env` that Python reads as it starts.
     """
+    fresh = fresh or any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env or ())
     arguments, env = list(map(str, arguments)), {**os.environ, "COLUMNS": "200", **(env or {})}
     if fresh:
         return subprocess.run([SPANLOOP, *arguments], capture_output=True, text=True, cwd=cwd, env=env, input=input)
@@ -146,5 +150,4 @@ def serving(directory, *flags):
     with start("serve", "--port", 0, "--grpc-port", 0, *flags, cwd=directory, log=log) as process:
         api = Api(wait_for(url)[1])
         api.process, api.log = process, log
-        with closing(api.http):
-            yield api
+        yield api

@@ -82,12 +82,17 @@ def test_a_request_in_flight_at_sigterm_is_finished(tmp_path):
         link.sendall(body[:100])
         wait_for(lambda: "pending_bytes 100.0" in api.http.get("/metrics").text)
         api.process.terminate()
-        wait_for(lambda: socket.socket().connect_ex(link.getpeername()))
+        wait_for(lambda: refuses(link.getpeername()))
         link.sendall(body[100:])
         assert link.recv(100).startswith(b"HTTP/1.1 200")
         api.process.wait(60)
     with serving(tmp_path) as api:
         assert stored(api) == {trace_id: SPANS}
+
+
+def refuses(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(address) != 0
 
 
 def upload(api, size, path="/v1/traces"):
@@ -112,10 +117,11 @@ def test_a_full_disk_gets_503_and_then_recovers(tmp_path):
 
 def test_a_write_that_half_fails_is_retried_and_counts_once(api):
     body = batch(new_trace_id())
-    api.store.command("RENAME TABLE arrivals TO away")
+    arrivals = api.store.location.physical("arrivals")
+    api.store.command(f"DETACH TABLE {arrivals} SYNC")
     assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 503
     assert [api.http.get(path).status_code for path in ("/api/v1/stats", "/readyz", "/healthz")] == [503, 503, 200]
-    api.store.command("RENAME TABLE away TO arrivals")
+    api.store.command(f"ATTACH TABLE {arrivals}")
     assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 200
     assert (api.get("/stats")["spans"], api.http.get("/readyz").status_code) == (SPANS, 200)
 
@@ -129,7 +135,7 @@ def test_every_batch_sent_three_times_counts_once_merged_or_not(api):
         totals = api.get("/stats")
         assert (totals["traces"], totals["spans"], totals["input_tokens"]) == (8, 8 * SPANS, 8 * SPANS * 7)
         assert {len(api.get(f"/traces/{trace_id}")["spans"]) for trace_id in stored(api)} == {SPANS}
-        api.store.command(f"OPTIMIZE TABLE {table} FINAL")
+        api.store.command(f"OPTIMIZE TABLE {api.store.location.physical(table)} FINAL")
 
 
 def test_overload_gets_503_until_memory_is_free(api):
