@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 
 logger = logging.getLogger("spanloop")
 
-strict = False  # the SDK's own tests set this, so that the guard hides no bug
+strict = os.environ.get("_SPANLOOP_STRICT") == "1"  # set by spanloop's own tests, so that the guard hides no bug
 _logged: set[str] = set()
 
 

@@ -9,10 +9,9 @@ from tests.sdk.sink import Sink, refusing_socket
 
 
 @pytest.fixture(autouse=True)
-def _clean_and_strict(monkeypatch, caplog):
+def _clean_state(monkeypatch, caplog):
     for name in [name for name in os.environ if name.startswith(("OTEL_", "SPANLOOP_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(_guard, "strict", True)
     monkeypatch.setattr(_guard, "_logged", set())
     spanloop.shutdown()
     yield

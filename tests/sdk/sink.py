@@ -118,9 +118,9 @@ def wait_until(condition, seconds=30):
 
 
 def run(program, endpoint, directory, **variables):
-    """Run a program in a new interpreter, with the SDK's guard strict, and return the finished process."""
+    """Run a program in a new interpreter, and return the finished process."""
     path = directory / "program.py"
-    path.write_text("import spanloop\nspanloop._guard.strict = True\n" + textwrap.dedent(program), encoding="utf-8")
+    path.write_text("import spanloop\n" + textwrap.dedent(program), encoding="utf-8")
     environment = {**os.environ, "SPANLOOP_ENDPOINT": endpoint, **variables}
     done = subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

@@ -196,3 +196,16 @@ def test_a_processor_added_to_our_provider_sees_every_span_once(sink, tmp_path):
         assert len(exporter.get_finished_spans()) == 7 and trace.get_tracer_provider().force_flush()
     """
     assert sorted(json.loads(run(program, sink.url, tmp_path).stdout)) == sorted(sink.names())
+
+
+@pytest.mark.parametrize(("strict", "printed"), [({}, "raised"), ({"_SPANLOOP_STRICT": ""}, "answer")])
+def test_a_fault_in_the_sdk_is_raised_only_in_the_processes_of_these_tests(sink, tmp_path, strict, printed):
+    program = """
+        spanloop.init(instrument=False)
+        spanloop._traced.start = lambda *_: 1 / 0
+        try:
+            print(spanloop.step(lambda: "answer")())
+        except ZeroDivisionError:
+            print("raised")
+    """
+    assert run(program, sink.url, tmp_path, **strict).stdout.strip() == printed
