@@ -9,11 +9,14 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.collector
 	$(BIN)/spanloop demo $(ARGS)
 
+# Files go out in their own order, which puts the long ones first. xdist would put those with few tests last.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from spanloop_collector.online.service import Online
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
 from spanloop_collector.store.engine.opening import open_server, open_store
 from tests.clickhouse import CLUSTER, Node, Proxy, two_shards, without_replication
+from tests.collector.online.rig import FAST
 from tests.harness import Api
 
 __all__ = [
@@ -28,6 +28,8 @@ __all__ = [
     "start_module_collector",
     "store",
 ]
+
+_SERVER = os.environ.get("SPANLOOP_TEST_CLICKHOUSE_URL")
 
 
 def new_database():
@@ -57,16 +59,12 @@ def cluster(tmp_path_factory):
 def fresh_place(tmp_path_factory, request):
     """Gives the settings of a new empty store. The engine takes one directory, so databases keep tests apart."""
     data = tmp_path_factory.getbasetemp() / "store"
-    server = os.environ.get("SPANLOOP_TEST_CLICKHOUSE_URL")
+    server = _SERVER
     if server == "local":
         server = request.getfixturevalue("clickhouse").url()
     elif server == "local-cluster":
         server = f"{request.getfixturevalue('cluster').url()}?cluster={CLUSTER}"
     with ExitStack() as stack:
-        if server:
-            # A test's one collector stands for a collector and its worker, so that the rules' SQL meets the server too.
-            patch = stack.enter_context(pytest.MonkeyPatch.context())
-            patch.setattr("spanloop_collector.server.Online", lambda *arguments: Online(*arguments[:5]))
 
         def place():
             if not server:
@@ -97,9 +95,10 @@ def _collectors(fresh_place):
     with ExitStack() as stack:
 
         def start(**settings):
-            collector = Collector(Settings(**{**fresh_place(), "port": 0, "grpc_port": 0, **settings}))
+            settings = {**fresh_place(), "port": 0, "grpc_port": 0, "intervals": FAST, **settings}
+            # On a server it does a worker's job too, so that the rules' SQL runs there.
+            collector = Collector(Settings(**settings), evaluate=bool(_SERVER))
             api = Api(stack.enter_context(collector.in_background()).url)
-            stack.callback(api.http.close)
             api.collector, api.store = collector, collector.store
             return api
 

@@ -26,10 +26,10 @@ JSON = {"content-type": "application/json"}
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
-@pytest.fixture
-def api(start_collector):
+@pytest.fixture(scope="module")
+def api(start_module_collector):
     port = free_port()
-    api = start_collector(grpc_port=port)
+    api = start_module_collector(grpc_port=port)
     api.grpc = f"127.0.0.1:{port}"
     return api
 
@@ -93,7 +93,7 @@ def test_json_as_the_specification_and_its_senders_write_it(api):
 
 
 def test_a_bad_span_is_rejected_alone(api):
-    trace_id = new_trace_id()
+    trace_id, before = new_trace_id(), api.get("/stats")["spans"]
     short, zero, deep = span(trace_id, 2), span("0" * 32, 3), span(trace_id, 4)
     short.span_id = b"abc"
     value = deep.attributes.add(key="deep").value
@@ -108,10 +108,11 @@ def test_a_bad_span_is_rejected_alone(api):
     bad = [json_span("not hex"), json_span(trace_id, 7, startTimeUnixNano="soon"), 5, json_span(trace_id, 8, links=3)]
     reply = post(api, envelope(json_span(trace_id, 6), *bad), JSON)
     assert reply.json()["partialSuccess"]["rejectedSpans"] == "4"
-    assert api.get("/stats")["spans"] == 2
+    assert api.get("/stats")["spans"] == before + 2
 
 
 def test_refusals_are_in_the_requests_encoding(api):
+    before = api.get("/stats")["spans"]
     good, zipped = request([span(new_trace_id())]), {"content-encoding": "gzip"}
     bomb = gzip.compress(bytes(2**20), 9) * (MAX_BODY_BYTES // 2**20 + 1)
     crowd = service.ExportTraceServiceRequest()
@@ -136,7 +137,7 @@ def test_refusals_are_in_the_requests_encoding(api):
     for body, words in [(b"{", "not an OTLP"), (b"[]", "object"), (b"[" * 10**6, "nested"), (deep, "nested")]:
         reply = post(api, body, JSON)
         assert (reply.status_code, words in reply.json()["message"]) == (400, True)
-    assert api.get("/stats")["spans"] == 0
+    assert api.get("/stats")["spans"] == before
     assert [post(api, b"").status_code, post(api, b"{}", JSON).status_code] == [200, 200]
     assert post(api, zlib.compress(good), **{"content-encoding": "deflate"}).status_code == 200
 
@@ -157,7 +158,8 @@ def test_odd_times_and_long_values_are_kept(api):
     api.send(*(span(trace_id, start_ns=start) for trace_id, start in times.items()))
     backwards, long = new_trace_id(), "长" * 4_000_000
     api.send(span(backwards, ms=-50, attributes={"long": long}))
-    assert {item["trace_id"]: item["start_ns"] for item in api.get("/traces")["items"]}.items() > times.items()
+    listed = api.get("/traces", limit=1000)["items"]
+    assert {item["trace_id"]: item["start_ns"] for item in listed}.items() > times.items()
     trace = api.get(f"/traces/{backwards}")
     assert (trace["duration_ms"], trace["spans"][0]["attributes"]["long"]) == (0, long)
 

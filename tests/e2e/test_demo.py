@@ -1,9 +1,8 @@
 import json
 import re
 import signal
-import subprocess
 
-from tests.harness import SPANLOOP, Api, cli, free_port, wait_for
+from tests.harness import Api, cli, free_port, start, wait_for
 
 DEMO = "spanloop_collector.demo"
 EVALUATORS = [f"--evaluator={DEMO}.evals:{name}" for name in ("status_is_real", "nothing_invented", "own_orders_only")]
@@ -11,9 +10,7 @@ EVALUATORS = [f"--evaluator={DEMO}.evals:{name}" for name in ("status_is_real", 
 
 def test_the_demo_finds_each_fault_and_its_export_gates_the_fix(tmp_path):
     port, log = free_port(), tmp_path / "demo.log"
-    with log.open("w") as output:
-        process = subprocess.Popen([SPANLOOP, "demo", f"--port={port}", "--grpc-port=0"], stdout=output, stderr=output)
-    try:
+    with start("demo", f"--port={port}", "--grpc-port=0", cwd=tmp_path, log=log) as process:
         wait_for(lambda: "until Ctrl-C" in log.read_text() or process.poll() is not None, seconds=170)
         said, api = log.read_text(), Api(f"http://127.0.0.1:{port}")
         assert "scripted stand-in" in said and "holds 1,000 traces" in said and "improved" in said, said
@@ -26,8 +23,6 @@ def test_the_demo_finds_each_fault_and_its_export_gates_the_fix(tmp_path):
         assert api.http.get(cases[0]["source"]["url"]).status_code == 200
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
-    finally:
-        process.kill()
 
     (tmp_path / "cases.jsonl").write_text(exported, encoding="utf-8")
     for version, code in (("first", 1), ("fixed", 0)):
