@@ -151,6 +151,71 @@ def test_every_version_shown_while_collectors_append_at_once_reads_the_same_late
         assert diff_versions(store, P, version, latest) == diff_cases(cases, now)
 
 
+def at_once(store, monkeypatch, *actions):
+    """Run each action through a collector of its own, none of which sees the others' changes until all have acted."""
+    held_back = []
+    for action in actions:
+        own = Store(store.location)
+        monkeypatch.setattr(own, "insert", lambda table, rows: table == "dataset_changes" and held_back.append(rows))
+        action(own)
+    for rows in reversed(held_back):
+        store.insert("dataset_changes", rows)
+        version = get_version(store, P, D)
+        assert version.version == dataset_version(read(store, version.version))
+
+
+def editing(**fields):
+    return lambda store: edit_case(store, P, D, id_of(1), fields)
+
+
+def importing(**fields):
+    return lambda store: put_cases(store, P, D, [read(store)[0].model_copy(update=fields)])
+
+
+def removing(store):
+    remove_cases(store, P, D, [id_of(1)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "left"),
+    [
+        (editing(expected="yes"), editing(tags=["t"]), [("yes", ["t"])]),
+        (editing(expected="yes"), importing(tags=["t"]), [("yes", ["t"])]),
+        (importing(tags=["t"]), editing(expected="yes"), [("yes", ["t"])]),
+        (editing(expected="yes"), editing(expected="no", tags=["t"]), [("no", ["t"])]),
+        (editing(expected="yes"), editing(), [("yes", [])]),
+        (removing, editing(expected="yes"), []),
+        (removing, importing(expected="yes"), []),
+        (editing(expected="yes"), removing, []),
+    ],
+    ids=range(8),
+)
+def test_changes_to_one_case_through_two_collectors_at_once_both_hold(store, monkeypatch, first, second, left):
+    record_parts(store, P, D, [failed(1)])
+    at_once(store, monkeypatch, first, second)
+    assert [(case.expected, case.tags) for case in read(store)] == left
+
+
+def test_a_field_that_was_cleared_stays_so_and_filters_see_both_edits(store, monkeypatch):
+    put_cases(store, P, D, [Case(id=id_of(1), input=1, expected="old")])
+    at_once(store, monkeypatch, editing(expected=None, difficulty="hard"), editing(tags=["t"]))
+    assert read(store, tag=["t"], difficulty=["hard"]) == [Case(id=id_of(1), input=1, tags=["t"], difficulty="hard")]
+
+
+def test_a_purge_after_an_edit_lost_to_a_removal_leaves_the_latest_version_whole(store, monkeypatch):
+    record_parts(store, P, D, [failed(1), failed(2)])
+    at_once(store, monkeypatch, removing, editing(expected="yes"))
+    purge(store, P, find_holders(store, P, [f"{1:032x}"]))
+    assert get_version(store, P, D, get_version(store, P, D).version).purged == 0
+
+
+def test_edits_that_the_first_release_stored_still_replace_the_whole_case(store):
+    cases = [Case(id="a", input=1, expected="lost"), Case(id="a", input=1, tags=["t"])]
+    stamps = [{"project": P, "dataset": D, "writer": writer, "position": 1} for writer in "xy"]
+    store.insert("dataset_changes", [stamps[n] | vars(putting(case, "edited", n)) for n, case in enumerate(cases)])
+    assert (read(store), get_version(store, P, D).version) == (cases[1:], dataset_version(cases[1:]))
+
+
 def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(store, monkeypatch):
     record_parts(store, P, D, [failed(1)])
     delayed = []

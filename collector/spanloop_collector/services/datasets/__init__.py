@@ -5,7 +5,7 @@ dataset is a log that is only appended to, and everything else is worked out fro
 
 Changes. Each row says what one *author* wants of one case: a rule, a person who picked the trace, or a person who
 edited the case. `resolving` puts a case together from its rows when it is read, so no process needs to know what
-another is doing.
+another is doing. A person's edit names the fields that it changes, so two edits of different fields both hold.
 
 Writers and positions. Each process is a *writer* with a random id. It stamps the rows of an insert with its *position*:
 the number of rows that it has written to the dataset, these included. A reader can therefore tell whether it sees all

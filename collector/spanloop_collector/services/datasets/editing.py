@@ -22,12 +22,12 @@ from spanloop_collector.services.datasets.resolving import (
 from spanloop_collector.services.datasets.versions import latest_version
 from spanloop_collector.services.errors import Invalid, NotFound, as_invalid
 from spanloop_collector.services.trace_cases import Picked, cases_of_traces
-from spanloop_collector.store.datasets.changes import Change, NewChange, appending, changes_to
+from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewChange, appending, changes_to
 from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.store.traces.listing import find_traces
-from spanloop_evals._cases import Case, case_id, case_line, distinct_cases, line_digest, parse_case
+from spanloop_evals._cases import Case, case_id, case_line, diff_cases, distinct_cases, line_digest, parse_case
 from spanloop_evals._traces import Trace
 
 DATASET_NAME = r"^\w[\w.-]{0,99}$"
@@ -146,7 +146,7 @@ def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], o
             if not overwrite and EDITED in standing(changes) and (current is None or _is_old(change.body, changes)):
                 kept.append(case.id)
             else:
-                new.append(_by_hand(change, changes))
+                new.append(_by_hand(change, changes, case))
                 added += current is None
     version = latest_version(store, project, dataset, create=True)
     return Tally(version, added, len(new) - added, len(cases) - len(new), kept)
@@ -168,7 +168,7 @@ def edit_case(store: Store, project: str, dataset: str, id: str, fields: Mapping
             raise NotFound(f"the dataset {dataset!r} has no case {id!r}")
         with as_invalid():
             edited = parse_case({**current.to_json(), **fields})
-        new.append(_by_hand(putting(edited, EDITED), changes))
+        new.append(_by_hand(putting(edited, EDITED), changes, edited))
     return latest_version(store, project, dataset)
 
 
@@ -187,13 +187,20 @@ def remove_cases(store: Store, project: str, dataset: str, ids: Iterable[str]) -
     return latest_version(store, project, dataset)
 
 
-def _by_hand(change: NewChange, earlier: Sequence[Change]) -> NewChange:
-    """Return the change as a person's, which follows the case's earlier changes."""
+def _by_hand(change: NewChange, earlier: Sequence[Change], case: Case | None = None) -> NewChange:
+    """Return the change as a person's, which follows the earlier ones. `case` is the content of an update.
+
+    An update names the fields that differ, so that another person's edit of the others holds too.
+    """
     # It must outrank the edit that it follows, even if that came from a collector whose clock is ahead.
     rank = max([time.time_ns(), *(one.rank + 1 for one in earlier if one.author == EDITED)])
-    replaced = case_of(earlier)
-    digest = f"{line_digest(case_line(replaced)):x}" if replaced else ""
-    return replace(change, author=EDITED, rank=rank, replaces=digest)
+    change = replace(change, author=EDITED, rank=rank)
+    if replaced := case_of(earlier):
+        change = replace(change, replaces=f"{line_digest(case_line(replaced)):x}")
+        if case:
+            fields = diff_cases([replaced], [case]).changed.get(case.id, [])
+            change = replace(change, labels=[*change.labels, EDIT_LABEL + ",".join(fields)])
+    return change
 
 
 def _changing(store: Store, project: str, dataset: str) -> AbstractContextManager[list[NewChange]]:

@@ -54,18 +54,26 @@ def outcome_of(case: Case) -> Literal["pass", "fail"] | None:
 
 def standing(changes: Iterable[Change]) -> dict[str, Change]:
     """Return each author's latest change to a case."""
-    ordered = sorted(changes, key=lambda one: (one.author, one.rank, one.written_ns, one.writer, one.position))
-    return {change.author: change for change in ordered}
+    return {change.author: change for change in _in_order(changes)}
 
 
 def parts_of(changes: Sequence[Change]) -> list[Change]:
-    """Return the changes whose bodies make up the case. There are none if it is not in the dataset."""
+    """Return the changes whose bodies make up the case. There are none if it is not in the dataset.
+
+    Once a person has changed the case, these are the last change to the whole of it and the edits of fields since.
+    An edit that follows a removal was made without seeing it, so the case stays removed.
+    """
+    if by_hand := _in_order(change for change in changes if change.author == EDITED):
+        start = max((place for place, change in enumerate(by_hand) if change.edited_fields is None), default=0)
+        return by_hand[start:] if by_hand[start].action == "put" else []
     last = standing(changes)
-    if EDITED in last:
-        last = {EDITED: last[EDITED]}
-    elif PICKED not in last and any(change.action == "veto" for change in last.values()):
+    if PICKED not in last and any(change.action == "veto" for change in last.values()):
         return []
     return [change for change in last.values() if change.action == "put"]
+
+
+def _in_order(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda one: (one.author, one.rank, one.written_ns, one.writer, one.position))
 
 
 def is_purged(changes: Sequence[Change]) -> bool:
@@ -78,7 +86,14 @@ def case_of(changes: Sequence[Change]) -> Case | None:
     parts = parts_of(changes)
     if not parts or any(part.purged for part in parts):
         return None
-    return merge_cases([Case.model_validate(json.loads(part.body)) for part in parts])
+    if parts[0].author != EDITED:
+        return merge_cases([Case.model_validate(json.loads(part.body)) for part in parts])
+    data = json.loads(parts[0].body)
+    for edit in parts[1:]:
+        fields = edit.edited_fields or []
+        data = {name: value for name, value in data.items() if name not in fields}
+        data |= {name: value for name, value in json.loads(edit.body).items() if name in fields}
+    return Case.model_validate(data)
 
 
 def merge_cases(cases: Sequence[Case]) -> Case:

@@ -17,6 +17,10 @@ from spanloop_collector.store.engine.connection import Store
 
 IN_DATASET = "project = {project:String} AND dataset = {dataset:String}"
 
+# A change with this label, followed by field names and commas, sets only those fields of the case. Its body is whole
+# all the same, so a release that does not know the label reads the same case unless two people edited it at once.
+EDIT_LABEL = "edit:"
+
 Action = Literal["put", "withdraw", "veto"]
 
 
@@ -49,6 +53,13 @@ class Change:
     position: int = 0
     written_ns: int = 0
     purged: bool = False
+    labels: Sequence[str] = ()
+
+    @property
+    def edited_fields(self) -> list[str] | None:
+        """Return the only fields that this change sets, or None if it sets or removes the whole case."""
+        names = next((label.removeprefix(EDIT_LABEL) for label in self.labels if label.startswith(EDIT_LABEL)), None)
+        return None if names is None else [name for name in names.split(",") if name]
 
 
 ChangesByCase = dict[str, list[Change]]
@@ -86,8 +97,9 @@ def erase_changes(store: Store, project: str, dataset: str, case_ids: Iterable[s
     """Blank every change to these cases. The rows stay, because positions count them."""
     for ids in batches(case_ids):
         store.command(
-            f"ALTER TABLE {store.location.physical('dataset_changes')} UPDATE body = '', replaces = '', labels = [],"
-            f" trace_ids = [], user_ids = [], purged = true WHERE {IN_DATASET} AND case_id IN {{ids:Array(String)}}",
+            f"ALTER TABLE {store.location.physical('dataset_changes')} UPDATE body = '', replaces = '', trace_ids = [],"
+            f" user_ids = [], labels = arrayFilter(label -> startsWith(label, '{EDIT_LABEL}'), labels), purged = true"
+            f" WHERE {IN_DATASET} AND case_id IN {{ids:Array(String)}}",
             project=project,
             dataset=dataset,
             ids=ids,
