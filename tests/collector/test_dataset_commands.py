@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import time
 
@@ -10,6 +11,7 @@ from spanloop_collector.settings import Settings
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._cases.files import read_cases
 from spanloop_evals._cases.model import dataset_version
+from tests.collector.web.samples import Visitor
 from tests.evals.runs import run_of
 from tests.harness import SPANLOOP, Api, cli, new_trace_id, span
 
@@ -43,6 +45,33 @@ def test_pages_stay_on_one_version_while_the_dataset_changes(api):
     first = api.get("/datasets/paged/versions", limit=3)
     rest = api.get("/datasets/paged/versions", cursor=first["next_cursor"])
     assert [item["cases"] for item in first["items"] + rest["items"]] == [8, 7, 6, 5]
+
+
+def test_the_history_shows_every_step_even_when_content_comes_back(api):
+    added = put(api, "steps", {"id": "a", "input": 1})
+    edited = api.http.patch("/api/v1/datasets/steps/cases/a", json={"expected": 2}).json()
+    api.http.patch("/api/v1/datasets/steps/cases/a", json={"expected": 2})  # which changes nothing
+    both = put(api, "steps", {"id": "b", "input": 3})
+    removed = api.http.delete("/api/v1/datasets/steps/cases/b").json()
+    steps = [edited["version"], both, edited["version"], added]
+
+    listed, cursor = [], ""
+    while cursor is not None:
+        page = api.get("/datasets/steps/versions", limit=1, cursor=cursor)
+        listed, cursor = [*listed, *page["items"]], page["next_cursor"]
+    assert [item["version"] for item in listed] == steps
+    assert (listed[0], listed[2]) == (removed, edited)
+    assert [line.split()[1] for line in api.cli("dataset", "list", "steps").stdout.splitlines()[1:]] == steps
+
+    visitor = Visitor(api)
+    page = visitor.get("/datasets/steps/versions")
+    assert page.rows == [f"/datasets/steps?version={version}" for version in steps]
+    diffs = [visitor.get(url).text for url in page.values("href") if "/diff" in url]
+    assert [re.search(r"\d changed, \d added, \d removed", text)[0] for text in diffs] == [
+        "0 changed, 0 added, 1 removed",
+        "0 changed, 1 added, 0 removed",
+        "1 changed, 0 added, 0 removed",
+    ]
 
 
 def test_a_case_is_edited_and_removed_whatever_its_id(api):

@@ -16,7 +16,7 @@ from spanloop_collector.services.datasets.editing import (
 )
 from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, iter_cases
 from spanloop_collector.services.datasets.resolving import case_of, putting
-from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions
+from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents
 from spanloop_collector.services.deletion import find_holders, purge
 from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.runs import save_run
@@ -196,6 +196,19 @@ def test_changes_to_one_case_through_two_collectors_at_once_both_hold(store, mon
     assert [(case.expected, case.tags) for case in read(store)] == left
 
 
+def test_versions_made_side_by_side_are_each_compared_with_the_one_that_they_came_from(store):
+    record_parts(store, P, D, [failed(1)])
+    base = get_version(store, P, D)
+    record_parts(store, P, D, [failed(2)])
+    (unseen,) = store.query("SELECT * FROM dataset_versions WHERE changes > {n:UInt64}", n=base.changes)
+    store.delete("dataset_versions", "changes > {n:UInt64}", n=base.changes)
+    record_parts(Store(store.location), P, D, [failed(3)])
+    store.insert("dataset_versions", [unseen])
+    steps = with_parents(list_versions(store, P, D, 10))
+    diffs = [diff_versions(store, P, parent, one) for one, parent in steps if parent]
+    assert [(len(diff.added), diff.removed) for diff in diffs] == [(1, [])] * 3
+
+
 def test_a_field_that_was_cleared_stays_so_and_filters_see_both_edits(store, monkeypatch):
     put_cases(store, P, D, [Case(id=id_of(1), input=1, expected="old")])
     at_once(store, monkeypatch, editing(expected=None, difficulty="hard"), editing(tags=["t"]))
@@ -286,7 +299,7 @@ def test_equal_content_is_one_version_and_projects_are_apart(store):
     first = put_cases(store, P, D, [Case(id="a", input=1)]).version
     second = edit_case(store, P, D, "a", {"expected": 2})
     assert edit_case(store, P, D, "a", {"expected": None}).version == first.version
-    assert [one.version for one in list_versions(store, P, D, 10)] == [first.version, second.version]
+    assert [one.version for one in list_versions(store, P, D, 10)] == [first.version, second.version, first.version]
     assert list_datasets(store, "other") == []
     with pytest.raises(NotFound):
         get_version(store, "other", D, first.version)

@@ -97,7 +97,7 @@ def dataset(access: CanRead, name: str, version: str | None = None) -> Any:
 def versions(
     access: CanRead, name: str, limit: Annotated[Limit, Query()] = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Any:
-    """Newest first."""
+    """Every step of the history, newest first. A version is listed again if the dataset came back to it."""
     found = list_versions(access.store, access.project, name, limit + 1, position(cursor, BY_TIME))
     return page(found, limit, lambda version: (version.changes, version.version))
 

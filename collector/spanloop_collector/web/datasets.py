@@ -11,7 +11,7 @@ from fastapi import APIRouter, Form, Query, Response
 from spanloop_collector.http.context import TRACE_ID
 from spanloop_collector.services.datasets.editing import add_traces, edit_case, remove_case
 from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, get_case, iter_cases
-from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions
+from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents
 from spanloop_collector.services.errors import Conflict, Invalid, as_invalid
 from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.web.content import json_text
@@ -60,7 +60,8 @@ def cases(visit: Reading, name: str, query: Annotated[_Listing, Query()]) -> Res
 @router.get("/datasets/{name}/versions")
 def versions(visit: Reading, name: str) -> Response:
     found = list_versions(visit.store, visit.project, name, MOST_VERSIONS)
-    return visit.render("dataset_versions.html", version=found[0], versions=found, cut=len(found) == MOST_VERSIONS)
+    cut = len(found) == MOST_VERSIONS
+    return visit.render("dataset_versions.html", version=found[0], versions=found, steps=with_parents(found), cut=cut)
 
 
 @router.get("/datasets/{name}/diff")

@@ -108,6 +108,14 @@ def list_versions(
     return _counting_purged(store, project, dataset, stored_history(store, project, dataset, limit, before))
 
 
+def with_parents(history: Sequence[Version]) -> list[tuple[Version, Version | None]]:
+    """Pair each version of a history with the one that it was made from, if that is listed.
+
+    It is the next in the list, unless two collectors each made a version without seeing the other's change.
+    """
+    return [(one, next(filter(one.follows, history[place + 1 :]), None)) for place, one in enumerate(history)]
+
+
 def list_datasets(store: Store, project: str, limit: int = 1000, after: str = "") -> list[Version]:
     """Return the latest version of each dataset, by name."""
     return [latest_version(store, project, name, create=True) for name in dataset_names(store, project, limit, after)]

@@ -36,6 +36,10 @@ class Version:
         """Return the changes that lie within this version's frontier."""
         return [change for change in changes if change.position <= self.frontier.get(change.writer, 0)]
 
+    def follows(self, other: Version) -> bool:
+        """Tell whether this version has every change that the other has."""
+        return all(position <= self.frontier.get(writer, 0) for writer, position in other.frontier.items())
+
 
 def add_version(store: Store, project: str, version: Version) -> None:
     row = asdict(version)
@@ -59,13 +63,17 @@ def last_stored_version(store: Store, project: str, dataset: str, name: str | No
 def stored_history(
     store: Store, project: str, dataset: str, limit: int, before: tuple[int, str] | None
 ) -> list[Version]:
-    """Return versions, newest first, each content once. `before` is a version's `changes` and `version`."""
+    """Return each version whose content differs from the one before it, newest first.
+
+    Content that comes back is listed again. `before` is a version's `changes` and `version`.
+    """
     changes, version = before or (2**63, "")
     rows = store.query(
         f"""
-        SELECT * FROM (
-            SELECT {_COLUMNS} FROM dataset_versions WHERE {IN_DATASET} ORDER BY changes DESC LIMIT 1 BY version)
-        WHERE (changes, version) < ({{changes:UInt64}}, {{version:String}})
+        SELECT {_COLUMNS} FROM (
+            SELECT *, lagInFrame(version) OVER (ORDER BY changes, version, created_ns) AS previous
+            FROM dataset_versions WHERE {IN_DATASET})
+        WHERE version != previous AND (changes, version) < ({{changes:UInt64}}, {{version:String}})
         ORDER BY changes DESC, version DESC LIMIT {{limit:UInt32}}""",
         project=project,
         dataset=dataset,
