@@ -6,7 +6,6 @@ import time
 import pytest
 
 from spanloop_collector.server import Collector
-from spanloop_collector.services.deletion import find_holders, purge
 from spanloop_collector.settings import Settings
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._cases.files import read_cases
@@ -140,12 +139,12 @@ def test_a_query_adds_traces_with_their_failures_and_earlier_turns_and_the_cases
     (case,) = api.get("/datasets/picked/cases", category="factual")["items"]
     assert (case["input"], case["turns"]) == ({"question": "q0"}, [{"question": "q1"}])
     assert (case["source"]["failures"][0]["rule"], case["source"]["url"]) == ("status", f"{api.url}/traces/{second}")
-    assert len(find_holders(api.store, "default", [first]).datasets["picked"]) == 2
+    assert len(api.post("/deletions", {"trace_ids": [first], "dry_run": True})["cases"]["datasets"]["picked"]) == 2
 
 
 def test_a_purged_version_is_refused_unless_asked_for(api):
     version = put(api, "purged", {"input": "mine", "context": {"user_id": "u1"}}, {"input": "yours"})
-    purge(api.store, "default", find_holders(api.store, "default", user_id="u1"))
+    api.post("/deletions", {"user_id": "u1", "purge_cases": True})
     refused = api.cli("dataset", "export", f"purged@{version}")
     assert (refused.returncode, refused.stdout) == (2, "") and "purged 1 of the 2 cases" in refused.stderr
     page = api.get("/datasets/purged/cases", version=version, allow_purged=True)

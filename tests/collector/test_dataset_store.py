@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spanloop_collector.services.copies import find_copies
 from spanloop_collector.services.datasets.editing import (
     RulePart,
     add_picked,
@@ -17,7 +18,7 @@ from spanloop_collector.services.datasets.editing import (
 from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, iter_cases
 from spanloop_collector.services.datasets.resolving import case_of, putting
 from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents
-from spanloop_collector.services.deletion import find_holders, purge
+from spanloop_collector.services.deletion import delete_traces
 from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.runs import save_run
 from spanloop_collector.services.trace_cases import Picked
@@ -59,6 +60,14 @@ def read(store, version=None, dataset=D, **filters):
 
 def reasons(store):
     return {case.id: [(f.evaluator, f.reason) for f in case.source.failures] for case in read(store)}
+
+
+def find_holders(store, project, trace_ids=(), user_id=None):
+    return find_copies(store, project, trace_ids, user_id).holders()
+
+
+def purge(store, trace_ids=(), user_id=None):
+    delete_traces(store, P, trace_ids, user_id, purge_cases=True, dry_run=False, by="test")
 
 
 def stored_rows(store):
@@ -218,7 +227,7 @@ def test_a_field_that_was_cleared_stays_so_and_filters_see_both_edits(store, mon
 def test_a_purge_after_an_edit_lost_to_a_removal_leaves_the_latest_version_whole(store, monkeypatch):
     record_parts(store, P, D, [failed(1), failed(2)])
     at_once(store, monkeypatch, removing, editing(expected="yes"))
-    purge(store, P, find_holders(store, P, [f"{1:032x}"]))
+    purge(store, [f"{1:032x}"])
     assert get_version(store, P, D, get_version(store, P, D).version).purged == 0
 
 
@@ -346,8 +355,8 @@ def test_a_purge_erases_a_user_from_every_version_copy_and_run_and_says_so(store
     holders = find_holders(store, P, user_id="alice")
     theirs = [id_of(2), id_of(4)]
     assert (holders.datasets, holders.runs) == ({"copy": theirs, D: theirs}, {"r": theirs})
-    purge(store, P, holders)
-    purge(store, P, holders)
+    purge(store, user_id="alice")
+    purge(store, user_id="alice")
 
     assert "secret" not in everything_stored(store) and "alice" not in everything_stored(store)
     assert find_holders(store, P, [alice.trace_id, f"{4:032x}"], "alice") == Holders({}, {})
@@ -366,6 +375,14 @@ def test_a_run_of_a_file_is_found_by_the_user_that_its_cases_name(store):
     assert find_holders(store, P, user_id="bob").runs == {"r": ["bob"]}
 
 
+def test_a_shorter_copy_of_a_run_that_is_sent_after_its_purge_goes_with_the_next(store):
+    cases = [RunCase(id="a", content_hash="", input="my secret", user_id="alice")]
+    for trials in ([Trial(case_id="a", outcome="pass")], []):
+        save_run(store, P, Run(run_id="r", cases=cases, trials=trials))
+        purge(store, user_id="alice")
+        assert "secret" not in everything_stored(store)
+
+
 def test_both_sides_of_a_shadow_run_are_found_by_an_earlier_turn(store):
     cases, earlier = [RunCase(id=id_of(2), content_hash="", input="first turn")], f"{1:032x}"
     trial = Trial(case_id=id_of(2), outcome="pass", trace_ids=[earlier, f"{2:032x}"])
@@ -377,6 +394,6 @@ def test_both_sides_of_a_shadow_run_are_found_by_an_earlier_turn(store):
 def test_a_version_is_right_when_the_one_that_it_follows_was_purged_meanwhile(store):
     record_parts(store, P, D, [failed(1), failed(2)])
     before = get_version(store, P, D)
-    purge(store, P, find_holders(store, P, [f"{1:032x}"]))
+    purge(store, [f"{1:032x}"])
     store.delete("dataset_versions", "changes > {changes:UInt64}", changes=before.changes)
     assert get_version(store, P, D).version == dataset_version(failed(2).cases)

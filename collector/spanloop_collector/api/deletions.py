@@ -23,7 +23,9 @@ class DeletionRequest(BaseModel):
 
     trace_ids: list[TraceId] = Field([], max_length=10_000)
     user_id: str | None = Field(None, min_length=1, max_length=1000, description="Every trace that names this user")
-    purge_cases: bool = Field(False, description="Also erase the cases that hold the data, in datasets and runs")
+    purge_cases: bool = Field(
+        False, description="Also erase the cases that hold the data, and the traces of their trials"
+    )
     dry_run: bool = False
 
     @model_validator(mode="after")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from spanloop_collector.services.copies import Copies, find_copies
 from spanloop_collector.services.datasets.editing import remove_cases
 from spanloop_collector.services.runs import purge_run
 from spanloop_collector.store.admin.deletions import (
@@ -15,13 +14,11 @@ from spanloop_collector.store.admin.deletions import (
     add_deletion,
     count_spans,
     erase_traces,
+    list_deletions,
     traces_of_user,
 )
 from spanloop_collector.store.datasets.changes import erase_changes
-from spanloop_collector.store.datasets.holders import cases_holding, runs_holding
-from spanloop_collector.store.datasets.runs import stored_run
 from spanloop_collector.store.engine.connection import Store
-from spanloop_evals._cases import case_id
 
 
 def delete_traces(
@@ -34,9 +31,14 @@ def delete_traces(
     dry_run: bool,
     by: str,
 ) -> Deletion:
-    """Delete these traces and all that name the user. Return the record, which says what else held their data."""
+    """Delete these traces and all that name the user, and return the record, which lists the cases with their data.
+
+    `purge_cases` also erases those cases, and deletes the traces of their trials.
+    """
     wanted = {*trace_ids, *(traces_of_user(store, project, user_id) if user_id else ())}
-    holders = find_holders(store, project, wanted, user_id)
+    copies = find_copies(store, project, wanted, user_id, _listed_before(store, project, set(trace_ids), user_id))
+    if purge_cases:
+        wanted |= copies.trial_traces
     traces, spans = count_spans(store, project, wanted)
     record = Deletion(
         at_ns=time.time_ns(),
@@ -45,7 +47,7 @@ def delete_traces(
         user_id=user_id,
         traces=traces,
         spans=spans,
-        cases=holders,
+        cases=copies.holders(),
         cases_purged=purge_cases,
         finished=False,
     )
@@ -53,39 +55,31 @@ def delete_traces(
         return record
     add_deletion(store, project, record)
     if purge_cases:
-        purge(store, project, holders)
+        _purge(store, project, record.cases)
     erase_traces(store, project, wanted, user_id)
     record.finished = True
     add_deletion(store, project, record)
     return record
 
 
-def find_holders(store: Store, project: str, trace_ids: Iterable[str] = (), user_id: str | None = None) -> Holders:
-    """Return the cases, in datasets and in stored runs, that hold data of these traces or this user."""
-    traces, users = set(trace_ids), {user_id} if user_id else set()
+def _listed_before(store: Store, project: str, trace_ids: set[str], user_id: str | None) -> Copies:
+    """Return the cases that earlier deletions of the same data listed.
 
-    def in_runs(copies: set[str]) -> dict[str, list[str]]:
-        held = {}
-        for run_id in sorted(runs_holding(store, project, traces, users, copies)):
-            if found := stored_run(store, project, run_id):
-                run = found.run
-                ids = {c.id for c in run.cases if c.id in copies or c.source_trace_id in traces or c.user_id in users}
-                held[run_id] = sorted(ids | {t.case_id for t in run.trials if traces.intersection(t.trace_ids)})
-        return held
-
-    cases = cases_holding(store, project, traces, users)
-    # A copy in a file or a run no longer names its earlier turns, but still has the id that its trace gave it.
-    named = {id for _, id in cases}.union(map(case_id, traces), *in_runs(set()).values())
-    copies = {id for id in named if re.fullmatch(case_id("[0-9a-f]{32}"), id)}
-    datasets = defaultdict(list)
-    for dataset, id in sorted(cases | cases_holding(store, project, case_ids=copies)):
-        datasets[dataset].append(id)
-    return Holders(dict(datasets), in_runs(copies))
+    Those deletions may have removed the only link to them, and then left them or been cut short.
+    """
+    listed, purged_since = Copies(), False
+    for record in list_deletions(store, project):
+        if trace_ids.issuperset(record.trace_ids) and record.user_id in (None, user_id):
+            listed.in_runs |= {(run_id, id) for run_id, ids in record.cases.runs.items() for id in ids}
+            # After a purge, a case with the same id is one that somebody added anew.
+            purged_since = purged_since or (record.cases_purged and record.finished)
+            if not purged_since:
+                listed.in_datasets |= {(name, id) for name, ids in record.cases.datasets.items() for id in ids}
+    return listed
 
 
-def purge(store: Store, project: str, holders: Holders) -> None:
+def _purge(store: Store, project: str, holders: Holders) -> None:
     """Erase the cases from every version, and their text from the runs. It is safe to repeat after a crash."""
-    # Runs go first, since the cases are how some of them are found.
     for run_id, ids in holders.runs.items():
         purge_run(store, project, run_id, ids)
     for dataset, ids in holders.datasets.items():

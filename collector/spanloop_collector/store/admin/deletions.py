@@ -90,7 +90,7 @@ def add_deletion(store: Store, project: str, deletion: Deletion) -> None:
     store.insert("deletions", [{**row, "record": deletion.model_dump(exclude={"finished"})}])
 
 
-def list_deletions(store: Store, project: str, limit: int, before_ns: int | None = None) -> list[Deletion]:
+def list_deletions(store: Store, project: str, limit: int = 2**32 - 1, before_ns: int | None = None) -> list[Deletion]:
     """Return the record of deletions, newest first."""
     rows = store.query(
         f"SELECT record, finished FROM deletions WHERE {_PROJECT} AND at_ns < {{before:UInt64}}"

@@ -65,11 +65,15 @@ def delete_other_copies(store: Store, project: str, kept: ListedRun) -> None:
     store.delete("runs", where, project=project, run_id=kept.run_id, saved=kept.saved_ns)
 
 
+def stored_copies(store: Store, project: str, run_id: str, limit: int = 2**32 - 1) -> list[StoredRun]:
+    """Return the copies of a run that were sent. The first has the most trials, and is the one that counts."""
+    sql = f"SELECT body, purged_cases FROM runs WHERE {_OF_RUN} {_CURRENT_FIRST} LIMIT {{limit:UInt32}}"
+    rows = store.query(sql, project=project, run_id=run_id, limit=limit)
+    return [StoredRun(Run.model_validate(json.loads(row["body"])), row["purged_cases"]) for row in rows]
+
+
 def stored_run(store: Store, project: str, run_id: str) -> StoredRun | None:
-    """Return the copy of a run that has the most trials."""
-    sql = f"SELECT body, purged_cases FROM runs WHERE {_OF_RUN} {_CURRENT_FIRST} LIMIT 1"
-    rows = store.query(sql, project=project, run_id=run_id)
-    return StoredRun(Run.model_validate(json.loads(rows[0]["body"])), rows[0]["purged_cases"]) if rows else None
+    return next(iter(stored_copies(store, project, run_id, limit=1)), None)
 
 
 def list_runs(
