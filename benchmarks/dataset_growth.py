@@ -6,7 +6,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from spanloop_collector.services.datasets.editing import RulePart, record_parts
+from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
 from spanloop_collector.services.datasets.reading import iter_cases
 from spanloop_collector.services.datasets.versions import get_version
 from spanloop_collector.store.engine.opening import open_store

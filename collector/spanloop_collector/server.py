@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import signal
-import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -15,19 +14,17 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
-from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from spanloop_collector import retention
-from spanloop_collector.access import Gate, is_loopback
 from spanloop_collector.api import routes
 from spanloop_collector.http.bodies import BodyLimit
 from spanloop_collector.http.context import CanRead, Services
+from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_gate
 from spanloop_collector.ingest import grpc_server, http
 from spanloop_collector.ingest.receiver import Receiver
 from spanloop_collector.online.service import Online
 from spanloop_collector.settings import DEFAULT_GRPC_PORT, Settings, StartupError
-from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.engine.opening import open_store
 from spanloop_collector.store.traces.spans import check_readable
 from spanloop_collector.web import site
@@ -35,9 +32,6 @@ from spanloop_collector.web import site
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20  # for the requests in flight at a SIGTERM; under Kubernetes' default grace of 30
-
-# Left on, FastAPI follows OTEL_* variables, and a collector would trace its own ingest into itself without end.
-NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
 
 class Collector:
@@ -163,29 +157,3 @@ class Collector:
 
 async def _alive() -> dict[str, str]:
     return {"status": "alive"}
-
-
-def open_gate(store: Store, settings: Settings) -> Gate:
-    gate = Gate(store, keys_required=settings.require_keys or not is_loopback(settings.host))
-    if gate.keys_required and not gate.has_keys:
-        place = "--clickhouse URL" if settings.clickhouse else f"--data {settings.data}"
-        raise StartupError(
-            f"serving on {settings.host} needs API keys, and there are none. "
-            f"Make one with: spanloop keys create --scope admin {place}"
-        )
-    return gate
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except OSError as error:
-        raise StartupError(
-            f"cannot listen on {host_port(host, port)} ({error.strerror}); choose another port"
-        ) from None
-
-
-def host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

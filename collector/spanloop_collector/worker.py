@@ -12,8 +12,8 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from spanloop_collector.http.errors import handle_errors
+from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_gate
 from spanloop_collector.online.service import Online
-from spanloop_collector.server import NO_TELEMETRY, host_port, listen, open_gate
 from spanloop_collector.settings import DEFAULT_PORT, Settings
 from spanloop_collector.store.engine.opening import open_store
 from spanloop_collector.store.traces.spans import check_readable

@@ -6,15 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_collector.services.copies import find_copies
-from spanloop_collector.services.datasets.editing import (
-    RulePart,
-    add_picked,
-    create_dataset,
-    edit_case,
-    put_cases,
-    record_parts,
-    remove_cases,
-)
+from spanloop_collector.services.datasets.editing import add_picked, create_dataset, edit_case, put_cases, remove_cases
+from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
 from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, iter_cases
 from spanloop_collector.services.datasets.resolving import case_of, putting
 from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents

@@ -4,7 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from spanloop_collector.app import app
-from spanloop_collector.store.review import calibrations, labels
+from spanloop_collector.services import review
+from spanloop_collector.store.review import labels
 from spanloop_evals._calibration.labels import Label
 from spanloop_evals._statistics.holdout import in_holdout
 from spanloop_evals._statistics.rates import Tally, pass_rate
@@ -121,7 +122,7 @@ def test_labels_from_a_file_calibrate_a_rule_and_correct_its_rate(api, model, tm
 
     def corrected(rule, version):
         judged = pass_rate([Tally(0.05, 1, 1, 840), Tally(0.05, 1, 0, 160)])
-        return calibrations.corrected(api.store, "default", rule, "polite", version, judged).value
+        return review.corrected(api.store, "default", rule, "polite", version, judged).value
 
     assert corrected("tone", found["version"]) == pytest.approx(0.8)
     assert corrected("tone", "edited") is corrected("other", found["version"]) is None

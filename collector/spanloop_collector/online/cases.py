@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.services.datasets.editing import RulePart, record_parts
+from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.engine.connection import Store

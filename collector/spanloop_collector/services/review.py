@@ -1,4 +1,4 @@
-"""Review: what a person is shown next, and what their answer does to their label."""
+"""Review: what a person's answer does to their label, what they see beside it, and the rates that labels correct."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from pydantic import BaseModel, ValidationError
 
 from spanloop_collector.services.errors import Invalid, NotFound
 from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.review.calibrations import calibration_for
 from spanloop_collector.store.review.labels import StoredLabel, labels_of, put_labels, remove_label
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
-from spanloop_evals._calibration import Label, LabelKey, Selection
+from spanloop_evals._calibration import Label, LabelKey, Selection, correct
 from spanloop_evals._data import first_problem
 from spanloop_evals._judge import BUILT_IN, Question, Rubric
+from spanloop_evals._statistics import Correction, Estimate
 
 OVERALL = "overall"  # the criterion of a label that is about no rule
 
@@ -67,6 +69,11 @@ def scores_beside(store: Store, project: str, key: LabelKey) -> list[StoredScore
     """Return the scores that answer the same question as a label. For an overall label, that is all of the trace's."""
     found = scores_of_traces(store, project, [key.trace_id], details=True).get(key.trace_id, [])
     return [score for score in found if key.rule == OVERALL or (score.rule, score.span_id) == (key.rule, key.span_id)]
+
+
+def corrected(store: Store, project: str, rule: str, evaluator: str, version: str, judged: Estimate) -> Correction:
+    """Return a rule's pass rate corrected for the errors of the version that judged it, or a note that says why not."""
+    return correct(judged, calibration_for(store, project, rule, evaluator, version), version)
 
 
 def criteria_text(rubric: Rubric) -> str:

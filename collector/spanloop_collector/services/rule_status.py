@@ -6,9 +6,9 @@ import time
 
 from pydantic import BaseModel, Field
 
+from spanloop_collector.services import review
 from spanloop_collector.services.budgets import has_budget, spent_today
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.review import calibrations
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.targets import CONDITIONS, OUTCOMES, funnel
 from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, RuleVersion, current_rules, progress, watermark
@@ -132,7 +132,7 @@ def _status(store: Store, rule: RuleVersion, marks: list[Row], since_ns: int, un
         last_error_ns=last_error_ns,
         budget=_budget(store, rule, now_ns) if has_budget(rule) else None,
         pass_rate=estimate,
-        corrected=calibrations.corrected(store, rule.project, rule.rule, rule.evaluator, rule.version, estimate),
+        corrected=review.corrected(store, rule.project, rule.rule, rule.evaluator, rule.version, estimate),
     )
 
 

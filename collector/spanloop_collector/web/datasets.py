@@ -97,10 +97,8 @@ def case_page(visit: Reading, name: str, id: str, version: str | None = None) ->
 def save_expected(visit: Writing, name: str, id: str, seen: Text, answer: Text = "", others: Text = "") -> Response:
     current = get_case(visit.store, visit.project, get_version(visit.store, visit.project, name), id)
     try:
-        if current.content_hash != seen:
-            raise Conflict("this case changed while you were editing it; save again to replace what it expects now")
         expected = _joined(answer.replace("\r\n", "\n"), others, bare=isinstance(current.expected, str))
-        saved = edit_case(visit.store, visit.project, name, id, {"expected": expected})
+        saved = edit_case(visit.store, visit.project, name, id, {"expected": expected}, seen_hash=seen)
     except (Conflict, Invalid) as error:
         return _case_page(visit, name, id, None, (answer, others), str(error))
     return visit.redirect(link(f"/datasets/{segment(name)}/case", id=id), f"Saved as version {saved.version}.")

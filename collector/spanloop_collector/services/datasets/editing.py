@@ -1,4 +1,4 @@
-"""Changing a dataset: a rule's results, traces that a person picked, and cases that a person wrote."""
+"""The changes that people make to a dataset: adding traces, and importing, editing and removing cases."""
 
 from __future__ import annotations
 
@@ -10,40 +10,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spanloop_collector.services.datasets.reading import get_case
-from spanloop_collector.services.datasets.resolving import (
-    EDITED,
-    PICKED,
-    case_of,
-    merge_cases,
-    parts_of,
-    putting,
-    standing,
-)
+from spanloop_collector.services.datasets.resolving import EDITED, PICKED, case_of, parts_of, putting, standing
 from spanloop_collector.services.datasets.versions import latest_version
-from spanloop_collector.services.errors import Invalid, NotFound, as_invalid
+from spanloop_collector.services.errors import Conflict, Invalid, NotFound, as_invalid
 from spanloop_collector.services.trace_cases import Picked, cases_of_traces
 from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewChange, appending, changes_to
 from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.store.traces.listing import find_traces
-from spanloop_evals._cases import Case, case_id, case_line, diff_cases, distinct_cases, line_digest, parse_case
-from spanloop_evals._traces import Trace
+from spanloop_evals._cases import Case, case_line, diff_cases, distinct_cases, line_digest, parse_case
 
 DATASET_NAME = r"^\w[\w.-]{0,99}$"
 MAX_TRACES_AT_ONCE = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class RulePart:
-    """All that one rule now has to say about one trace."""
-
-    rule: str
-    trace_id: str
-    rank: int  # a part supersedes those of lower rank, in whatever order they arrive
-    cases: Sequence[Case] = ()  # one, or one for each span that was judged; none withdraws the rule's part
-    earlier: Sequence[Trace] = ()  # the turns before this trace that the cases hold
-    veto: bool = False  # the rule keeps passing traces, and this one failed: no other rule may add it either
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,33 +36,8 @@ class Tally:
 
 def create_dataset(store: Store, project: str, dataset: str) -> Version:
     """Return the dataset's latest version, after making an empty dataset if there is none."""
-    with _changing(store, project, dataset):
+    with changing(store, project, dataset):
         return latest_version(store, project, dataset, create=True)
-
-
-def record_parts(store: Store, project: str, dataset: str, parts: Iterable[RulePart]) -> None:
-    """Store what rules say of traces. It is safe to repeat, and leaves alone what a person has edited or removed."""
-    newest = {(case_id(p.trace_id), f"rule:{p.rule}"): p for p in sorted(parts, key=lambda part: part.rank)}
-    with _changing(store, project, dataset) as new:
-        known = changes_to(store, project, dataset, (id for id, _ in newest))
-        for (id, author), part in newest.items():
-            if part.cases and not part.veto:
-                traces, users = [turn.trace_id for turn in part.earlier], [turn.user_id for turn in part.earlier]
-                change = putting(merge_cases(part.cases), author, part.rank, traces, users)
-            else:
-                change = NewChange(id, author, "veto" if part.veto else "withdraw", part.rank)
-            last = standing(known.get(id, ()))
-            if EDITED not in last and _supersedes(change, last.get(author)):
-                new.append(change)
-    if new:
-        latest_version(store, project, dataset, create=True, only=[change.case_id for change in new])
-
-
-def _supersedes(change: NewChange, last: Change | None) -> bool:
-    if last is None:
-        return change.action != "withdraw"
-    differs = (change.action, change.body) != (last.action, last.body)
-    return change.rank > last.rank or (change.rank == last.rank and differs)
 
 
 def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str], base_url: str) -> Tally:
@@ -105,7 +59,7 @@ def add_picked(store: Store, project: str, dataset: str, picked: Iterable[Picked
     """Add the cases that the dataset lacks. One that a person removed comes back only with `restore`."""
     by_id = {one.case.id: putting(one.case, PICKED, 0, one.trace_ids, one.user_ids) for one in picked}
     kept = []
-    with _changing(store, project, dataset) as new:
+    with changing(store, project, dataset) as new:
         known = changes_to(store, project, dataset, by_id)
         for id, change in by_id.items():
             changes = known.get(id, [])
@@ -136,7 +90,7 @@ def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], o
     Unless `overwrite`, a copy of a case from before a person changed or removed it does not undo their work.
     """
     added, kept = 0, []
-    with _changing(store, project, dataset) as new:
+    with changing(store, project, dataset) as new:
         known = changes_to(store, project, dataset, (case.id for case in cases))
         for case in cases:
             changes, change = known.get(case.id, []), putting(case, EDITED)
@@ -158,14 +112,21 @@ def _is_old(line: str, changes: Sequence[Change]) -> bool:
     return any(change.body == line or change.replaces == digest for change in changes)
 
 
-def edit_case(store: Store, project: str, dataset: str, id: str, fields: Mapping[str, Any]) -> Version:
-    """Replace the given fields, such as `expected`. From then on no rule changes the case."""
+def edit_case(
+    store: Store, project: str, dataset: str, id: str, fields: Mapping[str, Any], seen_hash: str | None = None
+) -> Version:
+    """Replace the given fields, such as `expected`. From then on no rule changes the case.
+
+    `seen_hash` is the content hash of the case as the person saw it. The edit is refused if that has changed.
+    """
     if fields.get("id", id) != id:
         raise Invalid("a case's id cannot change")
-    with _changing(store, project, dataset) as new:
+    with changing(store, project, dataset) as new:
         changes = changes_to(store, project, dataset, [id]).get(id, [])
         if (current := case_of(changes)) is None:
             raise NotFound(f"the dataset {dataset!r} has no case {id!r}")
+        if seen_hash not in (None, current.content_hash):
+            raise Conflict("this case changed while you were editing it; save again to replace what it expects now")
         with as_invalid():
             edited = parse_case({**current.to_json(), **fields})
         new.append(_by_hand(putting(edited, EDITED), changes, edited))
@@ -180,7 +141,7 @@ def remove_case(store: Store, project: str, dataset: str, id: str) -> Version:
 
 def remove_cases(store: Store, project: str, dataset: str, ids: Iterable[str]) -> Version:
     """Take cases out of the next version, and keep rules from adding them again. Unknown ids are ignored."""
-    with _changing(store, project, dataset) as new:
+    with changing(store, project, dataset) as new:
         for id, changes in changes_to(store, project, dataset, ids).items():
             if parts_of(changes) or EDITED not in standing(changes):
                 new.append(_by_hand(NewChange(id, EDITED, "withdraw"), changes))
@@ -203,7 +164,8 @@ def _by_hand(change: NewChange, earlier: Sequence[Change], case: Case | None = N
     return change
 
 
-def _changing(store: Store, project: str, dataset: str) -> AbstractContextManager[list[NewChange]]:
+def changing(store: Store, project: str, dataset: str) -> AbstractContextManager[list[NewChange]]:
+    """Check the dataset's name, and start `appending` to it."""
     if not re.fullmatch(DATASET_NAME, dataset):
         raise Invalid(f"a dataset's name is up to 100 letters, digits, '_', '.' and '-', unlike {dataset!r:.120}")
     return appending(store, project, dataset)

@@ -8,8 +8,7 @@ import time
 import orjson
 
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_evals._calibration import Calibration, Finding, correct
-from spanloop_evals._statistics import Correction, Estimate
+from spanloop_evals._calibration import Calibration, Finding
 
 Position = tuple[int, str]  # a calibration's time and id
 
@@ -84,11 +83,6 @@ def calibration_for(store: Store, project: str, rule: str, evaluator: str, versi
         version=version,
     )
     return _calibration(rows[0]) if rows else None
-
-
-def corrected(store: Store, project: str, rule: str, evaluator: str, version: str, judged: Estimate) -> Correction:
-    """A rule's pass rate corrected for the errors of the version that judged it, or a note that says why not."""
-    return correct(judged, calibration_for(store, project, rule, evaluator, version), version)
 
 
 def _calibration(row: Row, findings: list[Finding] | None = None) -> StoredCalibration:
