@@ -6,7 +6,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
+from spanloop_collector.services.datasets.from_rules import RuleContribution, record_contributions
 from spanloop_collector.services.datasets.reading import iter_cases
 from spanloop_collector.services.datasets.versions import get_version
 from spanloop_collector.store.engine.opening import open_store
@@ -21,7 +21,9 @@ def failure(number):
     trace = Trace(
         trace_id=f"{number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128:032x}", input=f"Order {number}? " * 60
     )
-    return RulePart("status", trace.trace_id, 1, [case_from_trace(trace, [{"evaluator": "status", "reason": "wrong"}])])
+    return RuleContribution(
+        "status", trace.trace_id, 1, [case_from_trace(trace, [{"evaluator": "status", "reason": "wrong"}])]
+    )
 
 
 def median_ms(action):
@@ -36,8 +38,8 @@ def median_ms(action):
 def measure(store, size):
     name = f"size-{size}"
     for first in range(0, size, 5000):
-        record_parts(store, "default", name, map(failure, range(first, min(size, first + 5000))))
-    add = median_ms(lambda repeat: record_parts(store, "default", name, [failure(size + repeat)]))
+        record_contributions(store, "default", name, map(failure, range(first, min(size, first + 5000))))
+    add = median_ms(lambda repeat: record_contributions(store, "default", name, [failure(size + repeat)]))
     version = get_version(store, "default", name)
     return add, median_ms(lambda _: list(islice(iter_cases(store, "default", version, step=50), 50)))
 

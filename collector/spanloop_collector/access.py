@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.admin.keys import Key, Scope, hash_of, list_keys
+from spanloop_collector.store.admin.keys import Key, KeyScope, hash_of, list_keys
 from spanloop_collector.store.engine.connection import Store
 
 DEFAULT_PROJECT = "default"
@@ -18,7 +18,7 @@ KEY_COOKIE = "spanloop_key"
 
 REFRESH_SECONDS = 5  # how long a key made or revoked through another collector takes to count here
 
-_GRANTED_BY: dict[Scope, set[Scope]] = {
+_GRANTED_BY: dict[KeyScope, set[KeyScope]] = {
     "ingest": {"ingest", "admin"},
     "read": {"read", "write", "admin"},
     "write": {"write", "admin"},
@@ -37,11 +37,11 @@ class Caller:
     project: str
     key: Key | None = None  # None on loopback without a key
 
-    def may(self, scope: Scope) -> bool:
+    def may(self, scope: KeyScope) -> bool:
         return self.key is None or not _GRANTED_BY[scope].isdisjoint(self.key.scopes)
 
 
-class Gate:
+class Authenticator:
     def __init__(self, store: Store, keys_required: bool) -> None:
         self.keys_required = keys_required
         self._store = store
@@ -57,7 +57,7 @@ class Gate:
         self._keys = {key.hash: key for key in list_keys(self._store)}
         self._read_at = time.monotonic()
 
-    async def admit(self, scope: Scope, headers: Mapping[str, str], cookie: str | None = None) -> Caller:
+    async def authenticate(self, scope: KeyScope, headers: Mapping[str, str], cookie: str | None = None) -> Caller:
         """`headers` has lower-case names. Raises Denied."""
         kind, _, bearer = headers.get("authorization", "").partition(" ")
         secret = bearer.strip() if kind.lower() == "bearer" else ""
@@ -68,7 +68,7 @@ class Gate:
         if secret:
             await self._refresh_if_stale()
         if secret and (self._keys or self.keys_required):
-            return self._holder(secret, scope)
+            return self._caller_with_key(secret, scope)
         if self.keys_required or "x-forwarded-for" in headers or "forwarded" in headers:
             raise Denied(401, "an API key is needed: send it as 'Authorization: Bearer KEY'")
         _refuse_foreign_origin(headers)
@@ -76,7 +76,7 @@ class Gate:
             raise Denied(403, "without an API key, the Host header must be localhost or a loopback address")
         return Caller(DEFAULT_PROJECT)
 
-    def _holder(self, secret: str, scope: Scope) -> Caller:
+    def _caller_with_key(self, secret: str, scope: KeyScope) -> Caller:
         key = self._keys.get(hash_of(secret))
         if key is None or key.revoked:
             raise Denied(401, "the API key is unknown or revoked")

@@ -19,8 +19,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from spanloop_collector import retention
 from spanloop_collector.api import routes
 from spanloop_collector.http.bodies import BodyLimit
-from spanloop_collector.http.context import CanRead, Services
-from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_gate
+from spanloop_collector.http.context import CanRead, Components
+from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_authenticator
 from spanloop_collector.ingest import grpc_server, http
 from spanloop_collector.ingest.receiver import Receiver
 from spanloop_collector.online.service import Online
@@ -46,7 +46,7 @@ class Collector:
         with ExitStack() as undo:
             self.store = open_store(settings.data, settings.clickhouse, settings.database)
             undo.callback(self.store.close)
-            gate = open_gate(self.store, settings)
+            authenticator = open_authenticator(self.store, settings)
             self._socket = undo.enter_context(listen(settings.host, settings.port))
             if settings.grpc_port:
                 listen(settings.host, settings.grpc_port).close()
@@ -57,7 +57,7 @@ class Collector:
             base_url = (settings.public_url or self.url).rstrip("/")
             shard = (0, 1) if self._evaluates else None
             online = Online(self.store, settings.config, self._registry, base_url, settings.intervals, shard)
-            self.services = Services(self.store, gate, online, base_url)
+            self.components = Components(self.store, authenticator, online, base_url)
             self._receiver = Receiver(self.store, lambda: online.prices, self._registry)
             self._undo = undo.pop_all()
         self._server = uvicorn.Server(
@@ -102,12 +102,12 @@ class Collector:
             version=version("spanloop"),
             docs_url=None,
             redoc_url=None,
-            lifespan=self._life,
+            lifespan=self._lifespan,
             telemetry=NO_TELEMETRY,
         )
-        app.add_middleware(BodyLimit, self.services.gate, http.PATHS)
-        app.state.services = self.services
-        app.router.routes[:0] = http.routes(self._receiver, self.services.gate)
+        app.add_middleware(BodyLimit, self.components.authenticator, http.PATHS)
+        app.state.components = self.components
+        app.router.routes[:0] = http.routes(self._receiver, self.components.authenticator)
         app.get("/healthz", include_in_schema=False)(_alive)
         app.get("/readyz", include_in_schema=False)(self._ready)
         app.get("/metrics", include_in_schema=False)(self._metrics)
@@ -116,14 +116,14 @@ class Collector:
         return app
 
     @asynccontextmanager
-    async def _life(self, app: FastAPI) -> AsyncIterator[None]:
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._receiver.close)
             # Loading the price list takes half a second, which the first request should not wait for.
-            await asyncio.to_thread(self.services.online.prices.cost, "gpt-4o", 1, 1)
+            await asyncio.to_thread(self.components.online.prices.cost, "gpt-4o", 1, 1)
             await self._start_grpc(stack)
-            await self.services.online.start()
-            stack.push_async_callback(self.services.online.stop)
+            await self.components.online.start()
+            stack.push_async_callback(self.components.online.stop)
             if days := self.settings.retention_days:
                 stack.callback(asyncio.create_task(retention.keep_for(self.store, days)).cancel)
             if not self._evaluates:
@@ -141,7 +141,7 @@ class Collector:
         except StartupError as error:
             log.warning("OTLP over gRPC is off: %s with --grpc-port", error)
             return
-        server = await grpc_server.start(self._receiver, self.services.gate, address)
+        server = await grpc_server.start(self._receiver, self.components.authenticator, address)
         stack.push_async_callback(server.stop, DRAIN_SECONDS)
         log.info("OTLP over gRPC is on %s", address)
 

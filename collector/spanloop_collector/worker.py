@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from spanloop_collector.http.errors import handle_errors
-from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_gate
+from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_authenticator
 from spanloop_collector.online.service import Online
 from spanloop_collector.settings import DEFAULT_PORT, Settings
 from spanloop_collector.store.engine.opening import open_store
@@ -27,7 +27,7 @@ class Worker:
     def __init__(self, settings: Settings, index: int, shards: int) -> None:
         with ExitStack() as undo:
             self._store = undo.enter_context(closing(open_store(settings.data, settings.clickhouse)))
-            self._gate = open_gate(self._store, settings)
+            self._authenticator = open_authenticator(self._store, settings)
             self._socket = undo.enter_context(listen(settings.host, settings.port))
             self._registry = CollectorRegistry()
             ProcessCollector(registry=self._registry)
@@ -54,7 +54,7 @@ class Worker:
             server.run([self._socket])
 
     def _app(self) -> FastAPI:
-        app = FastAPI(openapi_url=None, lifespan=self._life, telemetry=NO_TELEMETRY)
+        app = FastAPI(openapi_url=None, lifespan=self._lifespan, telemetry=NO_TELEMETRY)
         handle_errors(app)
         app.get("/healthz")(self._alive)
         app.get("/readyz")(self._ready)
@@ -62,7 +62,7 @@ class Worker:
         return app
 
     @asynccontextmanager
-    async def _life(self, app: FastAPI) -> AsyncIterator[None]:
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
         await self._online.start()
         log.info(self._greeting)
         yield
@@ -76,5 +76,5 @@ class Worker:
         return {"status": "ready"}
 
     async def _metrics(self, request: Request) -> Response:
-        await self._gate.admit("read", request.headers)
+        await self._authenticator.authenticate("read", request.headers)
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from spanloop_collector.services.causes import analysis
 from spanloop_collector.services.causes.analysis import Analysis
-from spanloop_collector.services.causes.model import Cause, replay
+from spanloop_collector.services.causes.model import Cause, apply_changes
 from spanloop_collector.services.causes.rubric import draft_rubric
 from spanloop_collector.store.review.causes import CauseChange, Note
 from spanloop_evals._cases.from_trace import case_id
@@ -111,7 +111,7 @@ IDS = st.sampled_from("abcd")
 @given(st.lists(st.tuples(IDS, IDS), max_size=8))
 def test_merges_in_any_order_leave_one_cause_for_each_connected_set(merges):
     made = [CauseChange(id, 0, name=id) for id in "abcd"]
-    found = replay(made + [CauseChange(a, 1, merged_into=b) for a, b in merges])
+    found = apply_changes(made + [CauseChange(a, 1, merged_into=b) for a, b in merges])
     sets = {id: {id} for id in "abcd"}
     for a, b in merges:
         sets |= dict.fromkeys(sets[a] | sets[b], sets[a] | sets[b])

@@ -6,15 +6,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_collector.services.copies import find_copies
-from spanloop_collector.services.datasets.editing import add_picked, create_dataset, edit_case, put_cases, remove_cases
-from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
+from spanloop_collector.services.datasets.editing import (
+    add_trace_cases,
+    create_dataset,
+    edit_case,
+    put_cases,
+    remove_cases,
+)
+from spanloop_collector.services.datasets.from_rules import RuleContribution, record_contributions
 from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, iter_cases
-from spanloop_collector.services.datasets.resolving import case_of, putting
+from spanloop_collector.services.datasets.resolving import case_of, change_for
 from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents
 from spanloop_collector.services.deletion import delete_traces
 from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.runs import save_run
-from spanloop_collector.services.trace_cases import Picked
+from spanloop_collector.services.trace_cases import TraceCase
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.admin.deletions import Holders
 from spanloop_collector.store.datasets.changes import Change
@@ -38,11 +44,11 @@ def id_of(number):
 
 def failed(number, rule="status", rank=1, reason="wrong", earlier=(), **fields):
     case = case_from_trace(trace(number, **fields), [{"evaluator": rule, "reason": reason}], earlier=earlier)
-    return RulePart(rule, f"{number:032x}", rank, [case], earlier)
+    return RuleContribution(rule, f"{number:032x}", rank, [case], earlier)
 
 
 def withdrawn(number, rule="status", rank=2, **options):
-    return RulePart(rule, f"{number:032x}", rank, **options)
+    return RuleContribution(rule, f"{number:032x}", rank, **options)
 
 
 def read(store, version=None, dataset=D, **filters):
@@ -68,57 +74,57 @@ def stored_rows(store):
 
 
 def test_two_rules_make_one_case_and_each_supersedes_only_its_own_part(store):
-    record_parts(store, P, D, [failed(1), failed(1, "tone"), withdrawn(2)])
+    record_contributions(store, P, D, [failed(1), failed(1, "tone"), withdrawn(2)])
     both = get_version(store, P, D)
     rows = stored_rows(store)
-    record_parts(store, P, D, [failed(1, "tone"), failed(1), withdrawn(2)])
+    record_contributions(store, P, D, [failed(1, "tone"), failed(1), withdrawn(2)])
     assert stored_rows(store) == rows
     assert reasons(store) == {id_of(1): [("status", "wrong"), ("tone", "wrong")]}
 
-    record_parts(store, P, D, [failed(1, rank=2, reason="worse"), withdrawn(1, "tone")])
-    record_parts(store, P, D, [failed(1, "tone")])  # a slow worker's older result
+    record_contributions(store, P, D, [failed(1, rank=2, reason="worse"), withdrawn(1, "tone")])
+    record_contributions(store, P, D, [failed(1, "tone")])  # a slow worker's older result
     assert reasons(store) == {id_of(1): [("status", "worse")]}
-    record_parts(store, P, D, [withdrawn(1, rank=3)])
+    record_contributions(store, P, D, [withdrawn(1, rank=3)])
     assert read(store) == []
     assert len(read(store, both.version)[0].source.failures) == 2
 
 
 def test_a_persons_edits_and_removals_outlast_rules_and_queries(store):
-    record_parts(store, P, D, [failed(1), failed(2)])
+    record_contributions(store, P, D, [failed(1), failed(2)])
     edit_case(store, P, D, id_of(1), {"expected": {"answer": "pending"}})
     remove_cases(store, P, D, [id_of(2)])
-    record_parts(store, P, D, [withdrawn(1), failed(2, rank=5), failed(2, "tone")])
-    picks = [Picked(case_from_trace(trace(number))) for number in (1, 2)]
-    tally = add_picked(store, P, D, picks)
-    assert (tally.added, tally.skipped, tally.kept) == (0, 2, [id_of(2)])
+    record_contributions(store, P, D, [withdrawn(1), failed(2, rank=5), failed(2, "tone")])
+    trace_cases = [TraceCase(case_from_trace(trace(number))) for number in (1, 2)]
+    counts = add_trace_cases(store, P, D, trace_cases)
+    assert (counts.added, counts.skipped, counts.kept) == (0, 2, [id_of(2)])
     assert [(case.id, case.expected) for case in read(store)] == [(id_of(1), {"answer": "pending"})]
-    assert add_picked(store, P, D, picks, restore=True).added == 1
+    assert add_trace_cases(store, P, D, trace_cases, restore=True).added == 1
 
 
 def test_a_picked_trace_gains_a_rules_failure_and_stays_when_that_is_withdrawn(store):
-    add_picked(store, P, D, [Picked(case_from_trace(trace(1)))])
-    record_parts(store, P, D, [failed(1)])
+    add_trace_cases(store, P, D, [TraceCase(case_from_trace(trace(1)))])
+    record_contributions(store, P, D, [failed(1)])
     assert reasons(store) == {id_of(1): [("status", "wrong")]}
-    record_parts(store, P, D, [withdrawn(1)])
+    record_contributions(store, P, D, [withdrawn(1)])
     assert reasons(store) == {id_of(1): []}
 
 
 def test_a_regression_set_holds_what_no_rule_failed(store):
     assert create_dataset(store, P, D).kind == "empty"
-    passes = [RulePart("status", f"{n:032x}", 1, [case_from_trace(trace(n))]) for n in (1, 2)]
-    record_parts(store, P, D, [*passes, withdrawn(2, "tone", veto=True)])
+    passes = [RuleContribution("status", f"{n:032x}", 1, [case_from_trace(trace(n))]) for n in (1, 2)]
+    record_contributions(store, P, D, [*passes, withdrawn(2, "tone", veto=True)])
     assert ([case.id for case in read(store)], get_version(store, P, D).kind) == ([id_of(1)], "regression")
-    record_parts(store, P, D, [failed(3)])
+    record_contributions(store, P, D, [failed(3)])
     assert get_version(store, P, D).kind == "golden"
     assert [case.id for case in read(store, outcome="fail")] == [id_of(3)]
 
 
 def test_an_edited_export_updates_and_an_old_one_undoes_nothing(store):
-    record_parts(store, P, D, [failed(1), failed(1, "tone"), failed(2), failed(3)])
+    record_contributions(store, P, D, [failed(1), failed(1, "tone"), failed(2), failed(3)])
     exported = read(store)
     assert put_cases(store, P, D, exported).skipped == 3
-    tally = put_cases(store, P, D, [exported[0].model_copy(update={"expected": "yes"}), Case(id="new", input="hi")])
-    assert (tally.added, tally.updated, tally.skipped) == (1, 1, 0)
+    counts = put_cases(store, P, D, [exported[0].model_copy(update={"expected": "yes"}), Case(id="new", input="hi")])
+    assert (counts.added, counts.updated, counts.skipped) == (1, 1, 0)
     edited = remove_cases(store, P, D, [id_of(2)])
 
     again = put_cases(store, P, D, exported)
@@ -132,10 +138,10 @@ def test_every_version_shown_while_collectors_append_at_once_reads_the_same_late
         own, rng, shown = Store(store.location), random.Random(seed), []
         for rank in range(8):
             numbers, rule = rng.sample(range(12), 3), rng.choice(["status", "tone"])
-            record_parts(own, P, D, [failed(n, rule, rank, f"by {seed}") for n in numbers[:2]])
+            record_contributions(own, P, D, [failed(n, rule, rank, f"by {seed}") for n in numbers[:2]])
             if rank % 4 == 3:
                 edit_case(own, P, D, "kept", {"expected": seed})
-                record_parts(own, P, D, [withdrawn(numbers[2], rule, rank)])
+                record_contributions(own, P, D, [withdrawn(numbers[2], rule, rank)])
             version = get_version(own, P, D)
             shown.append((version, list(iter_cases(own, P, version))))
         return shown
@@ -193,18 +199,18 @@ def removing(store):
     ids=range(8),
 )
 def test_changes_to_one_case_through_two_collectors_at_once_both_hold(store, monkeypatch, first, second, left):
-    record_parts(store, P, D, [failed(1)])
+    record_contributions(store, P, D, [failed(1)])
     at_once(store, monkeypatch, first, second)
     assert [(case.expected, case.tags) for case in read(store)] == left
 
 
 def test_versions_made_side_by_side_are_each_compared_with_the_one_that_they_came_from(store):
-    record_parts(store, P, D, [failed(1)])
+    record_contributions(store, P, D, [failed(1)])
     base = get_version(store, P, D)
-    record_parts(store, P, D, [failed(2)])
+    record_contributions(store, P, D, [failed(2)])
     (unseen,) = store.query("SELECT * FROM dataset_versions WHERE changes > {n:UInt64}", n=base.changes)
     store.delete("dataset_versions", "changes > {n:UInt64}", n=base.changes)
-    record_parts(Store(store.location), P, D, [failed(3)])
+    record_contributions(Store(store.location), P, D, [failed(3)])
     store.insert("dataset_versions", [unseen])
     steps = with_parents(list_versions(store, P, D, 10))
     diffs = [diff_versions(store, P, parent, one) for one, parent in steps if parent]
@@ -218,7 +224,7 @@ def test_a_field_that_was_cleared_stays_so_and_filters_see_both_edits(store, mon
 
 
 def test_a_purge_after_an_edit_lost_to_a_removal_leaves_the_latest_version_whole(store, monkeypatch):
-    record_parts(store, P, D, [failed(1), failed(2)])
+    record_contributions(store, P, D, [failed(1), failed(2)])
     at_once(store, monkeypatch, removing, editing(expected="yes"))
     purge(store, [f"{1:032x}"])
     assert get_version(store, P, D, get_version(store, P, D).version).purged == 0
@@ -227,12 +233,12 @@ def test_a_purge_after_an_edit_lost_to_a_removal_leaves_the_latest_version_whole
 def test_edits_that_the_first_release_stored_still_replace_the_whole_case(store):
     cases = [Case(id="a", input=1, expected="lost"), Case(id="a", input=1, tags=["t"])]
     stamps = [{"project": P, "dataset": D, "writer": writer, "position": 1} for writer in "xy"]
-    store.insert("dataset_changes", [stamps[n] | vars(putting(case, "edited", n)) for n, case in enumerate(cases)])
+    store.insert("dataset_changes", [stamps[n] | vars(change_for(case, "edited", n)) for n, case in enumerate(cases)])
     assert (read(store), get_version(store, P, D).version) == (cases[1:], dataset_version(cases[1:]))
 
 
 def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(store, monkeypatch):
-    record_parts(store, P, D, [failed(1)])
+    record_contributions(store, P, D, [failed(1)])
     delayed = []
 
     def time_out(*insert):
@@ -242,8 +248,8 @@ def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(st
     with monkeypatch.context() as patch:
         patch.setattr(store, "insert", time_out)
         with pytest.raises(StoreError):
-            record_parts(store, P, D, [failed(2)])
-    record_parts(store, P, D, [failed(3)])
+            record_contributions(store, P, D, [failed(2)])
+    record_contributions(store, P, D, [failed(3)])
     before = get_version(store, P, D)
     store.insert(*delayed[0])
     store.insert(*delayed[0])
@@ -254,7 +260,7 @@ def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(st
 def test_inserts_that_a_replica_sees_out_of_order_or_in_part_wait_for_the_rest(store):
     def row(number, position):
         keys = {"project": P, "dataset": D, "writer": "other", "position": position}
-        return keys | vars(putting(case_from_trace(trace(number)), "picked"))
+        return keys | vars(change_for(case_from_trace(trace(number)), "picked"))
 
     create_dataset(store, P, D)
     store.insert("dataset_changes", [row(3, 3), row(1, 2)])
@@ -269,12 +275,12 @@ def test_adding_one_case_reads_and_writes_the_same_however_large_the_dataset(sto
         with monkeypatch.context() as patch:
             patch.setattr(store, "query", lambda *a, **k: moved.append(query(*a, **k)) or moved[-1])
             patch.setattr(store, "insert", lambda table, rows: moved.append(rows) or insert(table, rows))
-            record_parts(store, P, D, [failed(number)])
+            record_contributions(store, P, D, [failed(number)])
         return [len(rows) for rows in moved]
 
-    record_parts(store, P, D, [failed(0)])
+    record_contributions(store, P, D, [failed(0)])
     small = cost_of_one_more(1)
-    record_parts(store, P, D, map(failed, range(2, 1000)))
+    record_contributions(store, P, D, map(failed, range(2, 1000)))
     assert cost_of_one_more(1000) == small
 
 
@@ -319,7 +325,7 @@ JSON = st.recursive(
 def test_a_stored_case_reads_back_as_the_same_line(one, other):
     calls = [{"name": "t", "arguments": one, "result": other}]
     case = Case(input=one, expected=other, recorded_tools=calls, source={"output": one})
-    assert case_line(case_of([Change(case.id, "edited", "put", 0, putting(case, "edited").body)])) == case_line(case)
+    assert case_line(case_of([Change(case.id, "edited", "put", 0, change_for(case, "edited").body)])) == case_line(case)
 
 
 def everything_stored(store):
@@ -328,9 +334,9 @@ def everything_stored(store):
 
 def test_a_purge_erases_a_user_from_every_version_copy_and_run_and_says_so(store):
     alice = trace(1, user_id="alice", input="my secret")
-    record_parts(store, P, D, [failed(3)])
+    record_contributions(store, P, D, [failed(3)])
     clean = get_version(store, P, D)
-    record_parts(store, P, D, [failed(2, earlier=[alice]), failed(4, user_id="alice", input="another secret")])
+    record_contributions(store, P, D, [failed(2, earlier=[alice]), failed(4, user_id="alice", input="another secret")])
     whole = get_version(store, P, D)
     cases = read(store)
     put_cases(store, P, "copy", cases)
@@ -353,7 +359,7 @@ def test_a_purge_erases_a_user_from_every_version_copy_and_run_and_says_so(store
 
     assert "secret" not in everything_stored(store) and "alice" not in everything_stored(store)
     assert find_holders(store, P, [alice.trace_id, f"{4:032x}"], "alice") == Holders({}, {})
-    record_parts(store, P, D, [failed(4, rank=9)])
+    record_contributions(store, P, D, [failed(4, rank=9)])
     assert get_version(store, P, D).version == clean.version
     assert [get_version(store, P, D, one.version, allow_purged=True).purged for one in (clean, whole)] == [0, 2]
     assert [case.id for case in read(store, whole.version)] == [id_of(3)]
@@ -385,7 +391,7 @@ def test_both_sides_of_a_shadow_run_are_found_by_an_earlier_turn(store):
 
 
 def test_a_version_is_right_when_the_one_that_it_follows_was_purged_meanwhile(store):
-    record_parts(store, P, D, [failed(1), failed(2)])
+    record_contributions(store, P, D, [failed(1), failed(2)])
     before = get_version(store, P, D)
     purge(store, [f"{1:032x}"])
     store.delete("dataset_versions", "changes > {changes:UInt64}", changes=before.changes)

@@ -161,7 +161,7 @@ def test_the_command_says_that_judges_traces_are_left(api):
 
 
 def test_no_table_with_trace_ids_is_overlooked():
-    assert {table.name for table in TABLES if " trace_id " in f" {table.columns}"} == deletions._HOLDERS.keys()
+    assert {table.name for table in TABLES if " trace_id " in f" {table.columns}"} == deletions._TRACE_TABLES.keys()
 
 
 def write_aged(store, days, *sent):

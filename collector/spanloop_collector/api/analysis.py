@@ -12,7 +12,7 @@ from spanloop_collector.http.context import CanAdminister, CanRead, CanWrite
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
 from spanloop_collector.services.causes.analysis import Analysis
 from spanloop_collector.services.causes.figures import CauseItem, cause_item
-from spanloop_collector.services.causes.model import USUAL_SEVERITY, Description, Name, Severity
+from spanloop_collector.services.causes.model import DEFAULT_SEVERITY, Description, Name, Severity
 from spanloop_collector.services.causes.rubric import rubric_for
 from spanloop_collector.services.causes.suggestions import Suggested, suggest_causes
 from spanloop_collector.services.causes.to_dataset import add_cause
@@ -26,7 +26,7 @@ _RANK = TypeAdapter(Annotated[int, Field(ge=0)])
 class Grouping(BaseModel, extra="forbid"):
     name: Name = Field(description="A cause that has this name, in any letter case, gets the notes; else a new one")
     description: Description = Field("", description="Of a new cause")
-    severity: Severity = USUAL_SEVERITY
+    severity: Severity = DEFAULT_SEVERITY
     note_ids: list[str] = Field(default_factory=list, max_length=10_000)
 
 

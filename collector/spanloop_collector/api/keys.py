@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from spanloop_collector.http.context import CanAdminister
 from spanloop_collector.http.paging import BY_TIME, Limit, Page, page, position
 from spanloop_collector.services.keys import PROJECT_NAME, create_key, managed_keys, revoke_key
-from spanloop_collector.store.admin.keys import Scope
+from spanloop_collector.store.admin.keys import KeyScope
 
 router = APIRouter(prefix="/keys", tags=["keys"])
 
@@ -19,7 +19,7 @@ router = APIRouter(prefix="/keys", tags=["keys"])
 class KeyRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    scopes: list[Scope] = Field(min_length=1)
+    scopes: list[KeyScope] = Field(min_length=1)
     name: str = Field("", max_length=200)
     project: str | None = Field(None, pattern=PROJECT_NAME)
 
@@ -28,7 +28,7 @@ class KeyItem(BaseModel):
     key_id: str
     project: str
     name: str
-    scopes: list[Scope]
+    scopes: list[KeyScope]
     revoked: bool
 
 
@@ -41,7 +41,7 @@ def create(access: CanAdminister, wanted: KeyRequest) -> Any:
     """Make a key. The answer is the only place where its secret appears."""
     project = wanted.project or access.project
     key, secret = create_key(access.store, project, wanted.name, wanted.scopes, by=access.caller.key)
-    access.gate.refresh()
+    access.authenticator.refresh()
     return {**asdict(key), "secret": secret}
 
 
@@ -56,5 +56,5 @@ def keys(access: CanAdminister, limit: Limit = 1000, cursor: str | None = None) 
 @router.delete("/{key_id}", response_model=KeyItem)
 def revoke(access: CanAdminister, key_id: str) -> Any:
     key = revoke_key(access.store, key_id, by=access.caller.key)
-    access.gate.refresh()
+    access.authenticator.refresh()
     return key

@@ -22,7 +22,7 @@ keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 commands.add_typer(keys, name="keys")
 
 
-class Scope(str, Enum):
+class KeyScope(str, Enum):
     ingest = "ingest"
     read = "read"
     write = "write"
@@ -31,7 +31,7 @@ class Scope(str, Enum):
 
 @keys.command()
 def create(
-    scope: Annotated[list[Scope], typer.Option(help="ingest, read, write or admin. Repeatable.")],
+    scope: Annotated[list[KeyScope], typer.Option(help="ingest, read, write or admin. Repeatable.")],
     project: Annotated[str | None, typer.Option(help="The one project that it reaches.")] = None,
     name: Annotated[str, typer.Option(help="Who or what holds it.")] = "",
     data: process.Data = None,

@@ -8,15 +8,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from spanloop_collector.access import KEY_COOKIE, Denied, Gate
+from spanloop_collector.access import KEY_COOKIE, Authenticator, Denied
 
 MAX_BYTES = 256 * 2**20  # a whole dataset or run comes in one request
-STRANGER_BYTES = 64 * 2**10  # enough to sign in
+UNAUTHENTICATED_BYTES = 64 * 2**10  # enough to sign in
 
 
 class BodyLimit:
-    def __init__(self, app: ASGIApp, gate: Gate, exempt: Collection[str]) -> None:
-        self._app, self._gate, self._exempt = app, gate, exempt
+    def __init__(self, app: ASGIApp, authenticator: Authenticator, exempt: Collection[str]) -> None:
+        self._app, self._authenticator, self._exempt = app, authenticator, exempt
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in self._exempt:
@@ -27,9 +27,9 @@ class BodyLimit:
             nonlocal size
             message = await receive()
             before, size = size, size + len(message.get("body", b""))
-            if before <= STRANGER_BYTES < size:
+            if before <= UNAUTHENTICATED_BYTES < size:
                 try:
-                    await self._gate.admit("write", request.headers, request.cookies.get(KEY_COOKIE))
+                    await self._authenticator.authenticate("write", request.headers, request.cookies.get(KEY_COOKIE))
                 except Denied as denied:
                     raise HTTPException(denied.status, str(denied)) from None
             if max(size, int(request.headers.get("content-length", 0))) > MAX_BYTES:

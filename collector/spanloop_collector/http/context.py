@@ -9,22 +9,22 @@ from typing import Annotated
 from fastapi import Depends, Path, Request
 from pydantic import AfterValidator
 
-from spanloop_collector.access import KEY_COOKIE, Caller, Gate
+from spanloop_collector.access import KEY_COOKIE, Authenticator, Caller
 from spanloop_collector.online.service import Online
-from spanloop_collector.store.admin.keys import Scope
+from spanloop_collector.store.admin.keys import KeyScope
 from spanloop_collector.store.engine.connection import Store
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class Components:
     store: Store
-    gate: Gate
+    authenticator: Authenticator
     online: Online
     base_url: str  # for links that leave the collector
 
 
 @dataclass(frozen=True, slots=True)
-class Access(Services):
+class Access(Components):
     caller: Caller
 
     @property
@@ -32,11 +32,11 @@ class Access(Services):
         return self.caller.project
 
 
-def _needs(scope: Scope) -> Callable[[Request], Awaitable[Access]]:
+def _needs(scope: KeyScope) -> Callable[[Request], Awaitable[Access]]:
     async def access(request: Request) -> Access:
-        services: Services = request.app.state.services
-        caller = await services.gate.admit(scope, request.headers, request.cookies.get(KEY_COOKIE))
-        return Access(services.store, services.gate, services.online, services.base_url, caller)
+        components: Components = request.app.state.components
+        caller = await components.authenticator.authenticate(scope, request.headers, request.cookies.get(KEY_COOKIE))
+        return Access(components.store, components.authenticator, components.online, components.base_url, caller)
 
     return access
 

@@ -6,7 +6,7 @@ import socket
 
 from fastapi.telemetry import TelemetryConfig
 
-from spanloop_collector.access import Gate, is_loopback
+from spanloop_collector.access import Authenticator, is_loopback
 from spanloop_collector.settings import Settings, StartupError
 from spanloop_collector.store.engine.connection import Store
 
@@ -14,15 +14,15 @@ from spanloop_collector.store.engine.connection import Store
 NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
 
-def open_gate(store: Store, settings: Settings) -> Gate:
-    gate = Gate(store, keys_required=settings.require_keys or not is_loopback(settings.host))
-    if gate.keys_required and not gate.has_keys:
+def open_authenticator(store: Store, settings: Settings) -> Authenticator:
+    authenticator = Authenticator(store, keys_required=settings.require_keys or not is_loopback(settings.host))
+    if authenticator.keys_required and not authenticator.has_keys:
         place = "--clickhouse URL" if settings.clickhouse else f"--data {settings.data}"
         raise StartupError(
             f"serving on {settings.host} needs API keys, and there are none. "
             f"Make one with: spanloop keys create --scope admin {place}"
         )
-    return gate
+    return authenticator
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from spanloop_collector.access import Denied, Gate
+from spanloop_collector.access import Authenticator, Denied
 from spanloop_collector.ingest.limits import MAX_BODY_BYTES, Refusal, Unavailable
 from spanloop_collector.ingest.receiver import Receiver
 
@@ -22,13 +22,13 @@ _CODES = {
 }
 
 
-async def start(receiver: Receiver, gate: Gate, address: str) -> grpc.aio.Server:
+async def start(receiver: Receiver, authenticator: Authenticator, address: str) -> grpc.aio.Server:
     """Start the gRPC server. Raise RuntimeError if the address is taken."""
 
     async def export(body: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
         headers = {name: str(value) for name, value in context.invocation_metadata() or ()}
         try:
-            caller = await gate.admit("ingest", headers)
+            caller = await authenticator.authenticate("ingest", headers)
             with receiver.admit() as claim:
                 claim(len(body))
                 reply = await receiver.receive(caller.project, body, json=False)

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from spanloop_collector.access import Denied, Gate
+from spanloop_collector.access import Authenticator, Denied
 from spanloop_collector.ingest.limits import MAX_BODY_BYTES, BadRequest, Refusal, TooLarge, Unavailable, Unsupported
 from spanloop_collector.ingest.receiver import Receiver
 
@@ -28,12 +28,12 @@ _STEP_BYTES = 2**20
 _TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB"
 
 
-def routes(receiver: Receiver, gate: Gate) -> list[Route]:
+def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
     async def export(request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         reply: Message
         try:
-            caller = await gate.admit("ingest", request.headers)
+            caller = await authenticator.authenticate("ingest", request.headers)
             if media_type not in (PROTOBUF, JSON):
                 raise Unsupported(f"the Content-Type must be {PROTOBUF} or {JSON}")
             with receiver.admit() as claim:

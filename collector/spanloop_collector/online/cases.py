@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.services.datasets.from_rules import RulePart, record_parts
+from spanloop_collector.services.datasets.from_rules import RuleContribution, record_contributions
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.engine.connection import Store
@@ -39,7 +39,7 @@ def record_cases(
     if not needs_earlier_turns(rule.level, live.identity.parameters):
         turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [scene.trace for scene in wanted])}
 
-    parts: dict[str, list[RulePart]] = defaultdict(list)
+    parts: dict[str, list[RuleContribution]] = defaultdict(list)
     for each in standings:
         trace, replaced = each.job.scene.trace, each.job.target["scored_trace_id"]
         earlier = turns.get(trace.trace_id, ())
@@ -47,12 +47,12 @@ def record_cases(
             belongs = (each.failures and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
             cases = [case_of_trace(trace, each.failures, earlier, base_url)] if belongs else []
             veto = bool(each.failures) and dataset != rule.dataset
-            parts[dataset].append(RulePart(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
+            parts[dataset].append(RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
             if rule.level == "session":  # its case moves on to its latest trace
                 former = {replaced, *(turn.trace_id for turn in each.job.scene.earlier)} - {"", trace.trace_id}
-                parts[dataset] += [RulePart(rule.name, id, each.rank) for id in former]
+                parts[dataset] += [RuleContribution(rule.name, id, each.rank) for id in former]
     for dataset, its_parts in parts.items():
-        record_parts(store, rule.project, dataset, its_parts)
+        record_contributions(store, rule.project, dataset, its_parts)
 
 
 def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_Standing]:

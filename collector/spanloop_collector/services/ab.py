@@ -49,7 +49,7 @@ def _observed(groups: Iterable[UnitGroup]) -> list[Observed]:
     measures: dict[tuple[str, str, str], dict[str, list[Units]]] = defaultdict(lambda: defaultdict(list))
     spent = False
     for group in groups:
-        units = Units(group.size, group.mean, group.units, group.spread)
+        units = Units(group.size, group.mean, group.units, group.variance)
         measures[group.measure, group.rule, group.version][group.arm].append(units)
         spent = spent or (group.measure == "cost" and group.mean != 0)
     return [

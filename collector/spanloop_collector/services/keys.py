@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from spanloop_collector.services.errors import Forbidden, Invalid, NotFound
-from spanloop_collector.store.admin.keys import Key, Scope, add_key, hash_of, list_keys
+from spanloop_collector.store.admin.keys import Key, KeyScope, add_key, hash_of, list_keys
 from spanloop_collector.store.engine.connection import Store
 
 PROJECT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
 def create_key(
-    store: Store, project: str, name: str, scopes: Iterable[Scope], by: Key | None = None
+    store: Store, project: str, name: str, scopes: Iterable[KeyScope], by: Key | None = None
 ) -> tuple[Key, str]:
     """Store a new key. Return its record and its secret, which cannot be had again."""
     if by and project != by.project:

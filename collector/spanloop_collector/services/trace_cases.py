@@ -14,7 +14,7 @@ from spanloop_evals._cases import Case, Failure, case_from_trace
 from spanloop_evals._traces import Span, Trace, earlier_turns
 
 
-class Picked(NamedTuple):
+class TraceCase(NamedTuple):
     """The case of a trace, and whose data its earlier turns hold."""
 
     case: Case
@@ -34,14 +34,14 @@ def case_of_trace(trace: Trace, scores: Iterable[StoredScore], earlier: Sequence
     return case_from_trace(trace, failures, first, earlier, url=f"{base_url}/traces/{trace.trace_id}")
 
 
-def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_url: str) -> dict[str, Picked]:
+def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_url: str) -> dict[str, TraceCase]:
     """Return the case of each stored trace with its current failures, by trace id."""
     found, source = {}, StoredTraces(store, project)
     for ids in batches(trace_ids, IDS_PER_QUERY):
         traces, scores = get_traces(store, project, ids), scores_of_traces(store, project, ids)
         for id, earlier in earlier_turns(source, traces.values()).items():
             case = case_of_trace(traces[id], scores.get(id, []), earlier, base_url)
-            found[id] = Picked(case, [turn.trace_id for turn in earlier], [turn.user_id for turn in earlier])
+            found[id] = TraceCase(case, [turn.trace_id for turn in earlier], [turn.user_id for turn in earlier])
     return found
 
 

@@ -9,8 +9,8 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, page, position
 from spanloop_collector.services.runs import get_run
 from spanloop_collector.store.datasets.runs import list_runs
+from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import PageNumber, paged
-from spanloop_collector.web.visit import Reading, Visit
 from spanloop_evals._experiments import Run, compare, count_passes, first_lapse, report
 
 router = APIRouter()
@@ -19,31 +19,33 @@ CASES_PER_PAGE = 50
 TRIALS_PER_PAGE = 10
 RUNS_TO_PICK_FROM = 100
 
-_FIRST = ("broken", "undecided", "fixed", "unchanged")
+_STATUS_ORDER = ("broken", "undecided", "fixed", "unchanged")
 
 
 @router.get("/experiments")
 def runs(
-    visit: Reading, dataset: str | None = None, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
+    context: Reading, dataset: str | None = None, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Response:
-    found = list_runs(visit.store, visit.project, limit + 1, position(cursor, BY_TIME), dataset)
+    found = list_runs(context.store, context.project, limit + 1, position(cursor, BY_TIME), dataset)
     next_cursor = page(found, limit, lambda run: (run.started_ns, run.run_id))["next_cursor"]
-    return visit.render("experiments.html", runs=found[:limit], dataset=dataset, cursor=cursor, next_cursor=next_cursor)
+    return context.render(
+        "experiments.html", runs=found[:limit], dataset=dataset, cursor=cursor, next_cursor=next_cursor
+    )
 
 
 @router.get("/experiments/compare")
 def comparison(
-    visit: Reading,
+    context: Reading,
     base: str,
     new: str,
     margin: Annotated[float, Query(gt=0, lt=1)] = 0.05,
     status: str | None = None,
     page: PageNumber = 1,
 ) -> Response:
-    old_run, new_run = _run(visit, base), _run(visit, new)
+    old_run, new_run = _run(context, base), _run(context, new)
     found = compare(old_run, new_run, margin=margin)
-    cases = sorted((c for c in found.cases if status in (None, c.status)), key=lambda c: _FIRST.index(c.status))
-    return visit.render(
+    cases = sorted((c for c in found.cases if status in (None, c.status)), key=lambda c: _STATUS_ORDER.index(c.status))
+    return context.render(
         "comparison.html",
         comparison=found,
         base=report(old_run),
@@ -57,14 +59,14 @@ def comparison(
 
 
 @router.get("/experiments/runs/{run_id}")
-def run_page(visit: Reading, run_id: str, page: PageNumber = 1) -> Response:
-    run = _run(visit, run_id)
+def run_page(context: Reading, run_id: str, page: PageNumber = 1) -> Response:
+    run = _run(context, run_id)
     slots = run.by_case()
     cases = sorted(run.cases, key=lambda case: count_passes(slots[case.id]))
-    recent = list_runs(visit.store, visit.project, RUNS_TO_PICK_FROM)
+    recent = list_runs(context.store, context.project, RUNS_TO_PICK_FROM)
     place = next((place for place, row in enumerate(recent) if row.run_id == run_id), len(recent))
     later, earlier = recent[:place], recent[place + 1 :]
-    return visit.render(
+    return context.render(
         "experiment.html",
         report=report(run),
         slots=slots,
@@ -76,15 +78,15 @@ def run_page(visit: Reading, run_id: str, page: PageNumber = 1) -> Response:
 
 
 @router.get("/experiments/runs/{run_id}/case")
-def case_page(visit: Reading, run_id: str, id: str, base: str | None = None, page: PageNumber = 1) -> Response:
-    shown = [_run(visit, each) for each in (base, run_id) if each]
+def case_page(context: Reading, run_id: str, id: str, base: str | None = None, page: PageNumber = 1) -> Response:
+    shown = [_run(context, each) for each in (base, run_id) if each]
     case = next((case for case in shown[-1].cases if case.id == id), None)
     if case is None:
         raise HTTPException(404, f"this run has no case “{id[:200]}”")
     trials = range(max(run.trials_per_case for run in shown))
     sides = [(run, run.by_case().get(id, [])) for run in shown]
-    return visit.render("trials.html", case=case, sides=sides, **paged(trials, page, TRIALS_PER_PAGE))
+    return context.render("trials.html", case=case, sides=sides, **paged(trials, page, TRIALS_PER_PAGE))
 
 
-def _run(visit: Visit, run_id: str) -> Run:
-    return get_run(visit.store, visit.project, run_id).run
+def _run(context: PageContext, run_id: str) -> Run:
+    return get_run(context.store, context.project, run_id).run

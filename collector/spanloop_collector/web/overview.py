@@ -13,10 +13,10 @@ from spanloop_collector.store.rules.versions import RuleVersion, current_rules
 from spanloop_collector.store.traces import browse, metrics
 from spanloop_collector.store.traces.filters import time_range
 from spanloop_collector.web.charts import Point, Timeline, rate_point
+from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered
 from spanloop_collector.web.formats import duration, money
 from spanloop_collector.web.rules import pass_rate_chart
-from spanloop_collector.web.visit import Reading, Visit
 from spanloop_evals._render import counted
 from spanloop_evals._statistics import Estimate, pass_rate
 
@@ -27,16 +27,16 @@ _MOST_RULES = 12
 
 
 @router.get("/")
-def overview(visit: Reading, chosen: Filtered) -> Response:
-    store, project = visit.store, visit.project
+def overview(context: Reading, chosen: Filtered) -> Response:
+    store, project = context.store, context.project
     extent = browse.extent(store, project)
     if extent is None:
-        return visit.render("welcome.html", base_url=visit.base_url)
+        return context.render("welcome.html", base_url=context.base_url)
     chosen = chosen.or_recent(extent[1])
     timeline, where = Timeline(chosen, extent), chosen.where
     votes = metrics.feedback_series(store, project, where, timeline.bucket_seconds)
     in_force = current_rules(store, project)
-    return visit.render(
+    return context.render(
         "overview.html",
         chosen=chosen,
         services=browse.recent_services(store, project),
@@ -45,20 +45,20 @@ def overview(visit: Reading, chosen: Filtered) -> Response:
         votes={side: sum(row[side] for row in votes) for side in ("up", "down")},
         charts=_charts(timeline, metrics.series(store, project, where, timeline.bucket_seconds), votes),
         by_model=metrics.series(store, project, where, group_by="model")[:_MOST_GROUPS],
-        rules=_rules(visit, chosen, in_force[:_MOST_RULES]),
+        rules=_rules(context, chosen, in_force[:_MOST_RULES]),
         more_rules=len(in_force[_MOST_RULES:]),
     )
 
 
 def _rules(
-    visit: Visit, chosen: Filter, rules: list[RuleVersion]
+    context: PageContext, chosen: Filter, rules: list[RuleVersion]
 ) -> list[tuple[RuleVersion, Estimate, dict[str, Any]]]:
-    extent = browse.scored_extent(visit.store, visit.project)
+    extent = browse.scored_extent(context.store, context.project)
     return [
         (
             rule,
-            pass_rate(tallies(visit.store, rule, *time_range(chosen.where)).get((0, rule.version), [])),
-            pass_rate_chart(visit, rule, chosen, extent),
+            pass_rate(tallies(context.store, rule, *time_range(chosen.where)).get((0, rule.version), [])),
+            pass_rate_chart(context, rule, chosen, extent),
         )
         for rule in rules
     ]

@@ -11,13 +11,13 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Res
 from spanloop_collector.services.review import OVERALL, Answer, criteria_text, find_label, save_answer, scores_beside
 from spanloop_collector.services.stored_traces import StoredTraces
 from spanloop_collector.store.review.labels import count_labels, list_labels
-from spanloop_collector.store.review.queues import Draw, QueueKind, next_to_review
+from spanloop_collector.store.review.queues import QueueItem, QueueKind, next_to_review
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
+from spanloop_collector.web.context import PageContext, Reading, Writing
 from spanloop_collector.web.filtering import Filter, parse_filter
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
-from spanloop_collector.web.visit import Reading, Visit, Writing
 from spanloop_evals._calibration import LabelKey, Name
 from spanloop_evals._traces import earlier_turns
 
@@ -59,95 +59,100 @@ Queued = Annotated[Queue, Depends(_from_address)]
 
 
 @router.get("/review")
-def review_queue(visit: Reading, queue: Queued) -> Response:
-    store, project, chosen = visit.store, visit.project, queue.chosen
+def review_queue(context: Reading, queue: Queued) -> Response:
+    store, project, chosen = context.store, context.project, queue.chosen
     kind = queue.kind or ("filter" if chosen.given.keys() - {"period"} else "random")
     if kind != "filter" and (extent := browse.extent(store, project)):
         chosen = chosen.or_recent(extent[1])
     queue = Queue(kind, queue.about, queue.skip, chosen)
     rules = [rule.rule for rule in current_rules(store, project)]
-    draw = next_to_review(
+    item = next_to_review(
         store,
         project,
         kind,
         chosen.where,
         criterion=queue.about,
         scored=queue.about in rules,
-        author=_author(visit),
+        author=_author(context),
         skip=queue.skip,
     )
-    if draw is None:
-        return _page(visit, queue, trace=None)
-    return _target_page(visit, queue, draw.trace_id, draw.span_id or None, draw.session_id or None, draw)
+    if item is None:
+        return _page(context, queue, trace=None)
+    return _target_page(context, queue, item.trace_id, item.span_id or None, item.session_id or None, item)
 
 
 @router.post("/review/author")
-def set_author(visit: Writing, author: Annotated[Name, Form()], back: Annotated[str, Form()] = "/review") -> Response:
-    response = visit.redirect(back)
-    set_cookie(visit.request, response, AUTHOR_COOKIE, segment(author[:80]), seconds=365 * 86_400)
+def set_author(context: Writing, author: Annotated[Name, Form()], back: Annotated[str, Form()] = "/review") -> Response:
+    response = context.redirect(back)
+    set_cookie(context.request, response, AUTHOR_COOKIE, segment(author[:80]), seconds=365 * 86_400)
     return response
 
 
 @router.get("/review/{trace_id}")
 def review_trace(
-    visit: Reading, queue: Queued, trace_id: str, span: str | None = None, session: str | None = None
+    context: Reading, queue: Queued, trace_id: str, span: str | None = None, session: str | None = None
 ) -> Response:
-    return _target_page(visit, queue, trace_id, span, session)
+    return _target_page(context, queue, trace_id, span, session)
 
 
 @router.post("/review/{trace_id}")
 def save_label(
-    visit: Writing,
+    context: Writing,
     queue: Queued,
     trace_id: str,
     answer: Annotated[Answer, Form()],
     span: str | None = None,
     session: str | None = None,
 ) -> Response:
-    if not _author(visit):
+    if not _author(context):
         raise HTTPException(422, "a label needs its author: go back, reload the page and give your name")
-    trace_id = stored_trace(visit, trace_id).trace_id
-    label = save_answer(visit.store, visit.project, _label_key(visit, queue, trace_id, span, session), answer)
+    trace_id = stored_trace(context, trace_id).trace_id
+    label = save_answer(context.store, context.project, _label_key(context, queue, trace_id, span, session), answer)
     if answer.verdict:
-        return visit.redirect(queue.url(f"/review/{trace_id}", span=span, session=session))
+        return context.redirect(queue.url(f"/review/{trace_id}", span=span, session=session))
     if queue.kind is None:
-        return visit.redirect(f"/traces/{trace_id}", "Your label is saved." if label else None)
+        return context.redirect(f"/traces/{trace_id}", "Your label is saved." if label else None)
     # What has no verdict stays in the queue, and is stepped over.
     skip = queue.skip if label and label.passed is not None else queue.skip + 1
-    return visit.redirect(queue.url(skip=skip or None))
+    return context.redirect(queue.url(skip=skip or None))
 
 
 def _target_page(
-    visit: Visit, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None, draw: Draw | None = None
+    context: PageContext,
+    queue: Queue,
+    trace_id: str,
+    span_id: str | None,
+    session_id: str | None,
+    item: QueueItem | None = None,
 ) -> Response:
-    trace = stored_trace(visit, trace_id)
+    trace = stored_trace(context, trace_id)
     span = next((each for each in trace.spans if each.span_id == span_id), None)
     if span_id and span is None:
         raise HTTPException(404, "there is no such span")
-    key = _label_key(visit, queue, trace.trace_id, span_id, session_id)
-    label = find_label(visit.store, visit.project, key)
+    key = _label_key(context, queue, trace.trace_id, span_id, session_id)
+    label = find_label(context.store, context.project, key)
     # A queue asks afresh, as the random one does of a trace that was first labelled some other way.
-    verdict = label.passed if label and not draw else None
+    verdict = label.passed if label and not item else None
     return _page(
-        visit,
+        context,
         queue,
         trace=trace,
         span=span,
         session_id=session_id,
-        earlier=earlier_turns(StoredTraces(visit.store, visit.project), [trace])[trace.trace_id][-EARLIER_TURNS:],
-        draw=draw,
+        earlier=earlier_turns(StoredTraces(context.store, context.project), [trace])[trace.trace_id][-EARLIER_TURNS:],
+        item=item,
         label=label,
         verdict=verdict,
-        scores=[] if verdict is None else scores_beside(visit.store, visit.project, key),
+        scores=[] if verdict is None else scores_beside(context.store, context.project, key),
     )
 
 
-def _page(visit: Visit, queue: Queue, **values: Any) -> Response:
-    store, project, author = visit.store, visit.project, _author(visit)
+def _page(context: PageContext, queue: Queue, **values: Any) -> Response:
+    store, project, author = context.store, context.project, _author(context)
     last = list_labels(store, project, 1, rule=queue.about, author=author) if author else []
     rules = {rule.rule: rule for rule in current_rules(store, project)}
-    rubric = visit.online.judges.get(rules[queue.about].evaluator) if queue.about in rules else None
-    return visit.render(
+    rubric = context.online.judges.get(rules[queue.about].evaluator) if queue.about in rules else None
+    return context.render(
         "review.html",
         queue=queue,
         author=author,
@@ -159,14 +164,16 @@ def _page(visit: Visit, queue: Queue, **values: Any) -> Response:
     )
 
 
-def _author(visit: Visit) -> str:
+def _author(context: PageContext) -> str:
     """People may share a key, so the name that they gave comes before the key's."""
-    key = visit.caller.key
-    return unquote(visit.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
+    key = context.caller.key
+    return unquote(context.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
 
 
-def _label_key(visit: Visit, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None) -> LabelKey:
+def _label_key(
+    context: PageContext, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None
+) -> LabelKey:
     """Return the key of this person's label. It is checked only when a label is saved under it."""
     return LabelKey.model_construct(
-        trace_id=trace_id, span_id=span_id, session_id=session_id, rule=queue.about, author=_author(visit)
+        trace_id=trace_id, span_id=span_id, session_id=session_id, rule=queue.about, author=_author(context)
     )

@@ -15,9 +15,9 @@ from spanloop_collector.store.rules.versions import RuleVersion
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.filters import time_range
 from spanloop_collector.web.charts import Point, Timeline, rate_point
+from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber
 from spanloop_collector.web.templating import segment
-from spanloop_collector.web.visit import Reading, Visit
 from spanloop_evals._render import counted
 
 router = APIRouter()
@@ -28,31 +28,31 @@ MOST_FINDINGS = 100
 
 
 @router.get("/rules")
-def rules(visit: Reading, chosen: Filtered) -> Response:
-    chosen = chosen.only().or_recent(browse.scored_extent(visit.store, visit.project)[1])
-    return visit.render(
+def rules(context: Reading, chosen: Filtered) -> Response:
+    chosen = chosen.only().or_recent(browse.scored_extent(context.store, context.project)[1])
+    return context.render(
         "rules.html",
         chosen=chosen,
-        rules=rule_statuses(visit.store, visit.project, *time_range(chosen.where)),
-        alerts=list_alerts(visit.store, visit.project, MOST_ALERTS),
-        config_error=visit.online.config_error,
+        rules=rule_statuses(context.store, context.project, *time_range(chosen.where)),
+        alerts=list_alerts(context.store, context.project, MOST_ALERTS),
+        config_error=context.online.config_error,
     )
 
 
 @router.get("/rules/{name}")
-def rule_page(visit: Reading, name: str, chosen: Filtered, page: PageNumber = 1) -> Response:
-    store, project, rule = visit.store, visit.project, rule_named(visit, name)
+def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 1) -> Response:
+    store, project, rule = context.store, context.project, rule_named(context, name)
     extent = browse.scored_extent(store, project)
     chosen = chosen.only("outcome").or_recent(extent[1])
     received = time_range(chosen.where)
     offset = (page - 1) * RESULTS_PER_PAGE
     results, total = browse.rule_results(store, rule, *received, chosen.where.outcome, RESULTS_PER_PAGE, offset)
     figures = calibration_for(store, project, name, rule.evaluator, rule.version)
-    return visit.render(
+    return context.render(
         "rule.html",
         chosen=chosen,
         rule=rule_statuses(store, project, *received, name)[0],
-        chart=pass_rate_chart(visit, rule, chosen, extent),
+        chart=pass_rate_chart(context, rule, chosen, extent),
         results=results,
         traces=browse.briefly(store, project, [row["trace_id"] for row in results]),
         page=page,
@@ -63,11 +63,11 @@ def rule_page(visit: Reading, name: str, chosen: Filtered, page: PageNumber = 1)
     )
 
 
-def pass_rate_chart(visit: Visit, rule: RuleVersion, chosen: Filter, extent: tuple[int, int]) -> dict[str, Any]:
+def pass_rate_chart(context: PageContext, rule: RuleVersion, chosen: Filter, extent: tuple[int, int]) -> dict[str, Any]:
     """A line for each version. Time is that of receipt, so a point leads to the rule's results, which go by it too."""
     timeline = Timeline(chosen.only(), extent, f"/rules/{segment(rule.rule)}", "#results")
     versions: dict[str, dict[int, RatePoint]] = {rule.version: {}}
-    for point in rate_series(visit.store, rule, *time_range(chosen.where), timeline.bucket_seconds):
+    for point in rate_series(context.store, rule, *time_range(chosen.where), timeline.bucket_seconds):
         versions.setdefault(point.version, {})[point.start_ns] = point
     names = ["Pass rate"] if len(versions) == 1 else [f"version {version}" for version in versions]
     lines = zip(names, cycle(("violet", "grey", "teal", "pink")), versions.values(), strict=False)

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from spanloop_collector.access import KEY_COOKIE, Denied, Gate
+from spanloop_collector.access import KEY_COOKIE, Authenticator, Denied
+from spanloop_collector.web.context import check_csrf
 from spanloop_collector.web.templating import redirect, render, set_cookie
-from spanloop_collector.web.visit import refuse_forgery
 
 router = APIRouter()
 
@@ -20,12 +20,12 @@ def form(request: Request, next: str = "/") -> Response:
     return render(request, None, "sign_in.html", 200, {"next": next, "problem": None})
 
 
-@router.post("/sign-in", dependencies=[Depends(refuse_forgery)])
+@router.post("/sign-in", dependencies=[Depends(check_csrf)])
 async def sign_in(request: Request, key: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/") -> Response:
-    gate: Gate = request.app.state.services.gate
+    authenticator: Authenticator = request.app.state.components.authenticator
     headers = {name: value for name, value in request.headers.items() if name != "authorization"}
     try:
-        caller = await gate.admit("read", headers, key.strip())
+        caller = await authenticator.authenticate("read", headers, key.strip())
     except Denied as error:
         problem = str(error) if key.strip() else "enter an API key"
         return render(request, None, "sign_in.html", error.status, {"next": next, "problem": problem})
@@ -35,7 +35,7 @@ async def sign_in(request: Request, key: Annotated[str, Form()] = "", next: Anno
     return response
 
 
-@router.post("/sign-out", dependencies=[Depends(refuse_forgery)])
+@router.post("/sign-out", dependencies=[Depends(check_csrf)])
 def sign_out(request: Request) -> Response:
     response = redirect(request, "/sign-in", "You have signed out.")
     response.delete_cookie(KEY_COOKIE)

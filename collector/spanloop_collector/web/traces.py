@@ -17,8 +17,8 @@ from spanloop_collector.store.traces.feedback import get_feedback
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_trace, get_traces
 from spanloop_collector.web import waterfall
+from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filtered, PageNumber, paged
-from spanloop_collector.web.visit import Reading, Visit
 from spanloop_evals._cases import case_id
 from spanloop_evals._traces import Trace
 
@@ -29,29 +29,29 @@ DATASET_COOKIE = "spanloop_dataset"  # the one last added to, so that the next t
 
 
 @router.get("/traces")
-def trace_list(visit: Reading, chosen: Filtered, cursor: str | None = None, live: str = "on") -> Response:
+def trace_list(context: Reading, chosen: Filtered, cursor: str | None = None, live: str = "on") -> Response:
     words = (chosen.where.q or "").lower()
-    if re.fullmatch(TRACE_ID, words) and get_trace(visit.store, visit.project, words):
-        return visit.redirect(f"/traces/{words}")
-    found = api.traces(visit, api.TraceQuery(**dict(chosen.where), cursor=cursor))
-    return visit.render(
+    if re.fullmatch(TRACE_ID, words) and get_trace(context.store, context.project, words):
+        return context.redirect(f"/traces/{words}")
+    found = api.traces(context, api.TraceQuery(**dict(chosen.where), cursor=cursor))
+    return context.render(
         "traces.html",
         chosen=chosen,
         traces=found["items"],
         next_cursor=found["next_cursor"],
         cursor=cursor,
         live=live != "off",
-        services=browse.recent_services(visit.store, visit.project),
-        rules=[rule.rule for rule in current_rules(visit.store, visit.project)],
+        services=browse.recent_services(context.store, context.project),
+        rules=[rule.rule for rule in current_rules(context.store, context.project)],
     )
 
 
 @router.get("/traces/{trace_id}")
 def trace_page(
-    visit: Reading, trace_id: str, span: str | None = None, every: bool = False, page: PageNumber | None = None
+    context: Reading, trace_id: str, span: str | None = None, every: bool = False, page: PageNumber | None = None
 ) -> Response:
-    trace = stored_trace(visit, trace_id)
-    scores = _scores(visit, trace.trace_id)
+    trace = stored_trace(context, trace_id)
+    scores = _scores(context, trace.trace_id)
     failed = {score.span_id for score in scores if score.outcome == "fail" and score.span_id}
     chosen = next((each for each in trace.spans if each.span_id == span), None) or waterfall.first_to_read(
         trace, failed
@@ -60,12 +60,12 @@ def trace_page(
     every = every or chosen.span_id in plumbing
     tree = waterfall.rows(trace, set() if every else plumbing)
     place = next(place for place, row in enumerate(tree) if row.span is chosen)
-    return visit.render(
+    return context.render(
         "trace.html",
         trace=trace,
         **paged(tree, page or place // ROWS_PER_PAGE + 1, ROWS_PER_PAGE),
-        datasets=browse.dataset_names(visit.store, visit.project),
-        last_dataset=unquote(visit.request.cookies.get(DATASET_COOKIE, "picked")),
+        datasets=browse.dataset_names(context.store, context.project),
+        last_dataset=unquote(context.request.cookies.get(DATASET_COOKIE, "picked")),
         case_id=case_id(trace.trace_id),
         length_ms=waterfall.extent_ns(trace)[1] / 1e6,
         plumbing=len(plumbing),
@@ -74,27 +74,27 @@ def trace_page(
         scores=scores,
         failed=failed,
         names={each.span_id: each.name for each in trace.spans},
-        unscored=[one for one in explain_trace(visit.store, visit.project, trace) if one.state != "scored"],
-        labels=labels_of(visit.store, visit.project, [trace.trace_id]).get(trace.trace_id, []),
-        feedback=get_feedback(visit.store, visit.project, trace.trace_id),
+        unscored=[one for one in explain_trace(context.store, context.project, trace) if one.state != "scored"],
+        labels=labels_of(context.store, context.project, [trace.trace_id]).get(trace.trace_id, []),
+        feedback=get_feedback(context.store, context.project, trace.trace_id),
     )
 
 
 @router.get("/traces/{trace_id}/spans/{span_id}")
-def span_pane(visit: Reading, trace_id: TraceId, span_id: str) -> Response:
+def span_pane(context: Reading, trace_id: TraceId, span_id: str) -> Response:
     """The pane alone, read without the trace's other spans, so that it is as quick in a large trace as in a small."""
-    found = get_traces(visit.store, visit.project, [trace_id], only={trace_id: [span_id]})
+    found = get_traces(context.store, context.project, [trace_id], only={trace_id: [span_id]})
     if not found:
         raise HTTPException(404, "there is no such span")
-    return visit.render("span.html", span=found[trace_id].spans[0], scores=_scores(visit, trace_id))
+    return context.render("span.html", span=found[trace_id].spans[0], scores=_scores(context, trace_id))
 
 
-def stored_trace(visit: Visit, trace_id: str) -> Trace:
-    trace = get_trace(visit.store, visit.project, trace_id.lower()) if re.fullmatch(TRACE_ID, trace_id) else None
+def stored_trace(context: PageContext, trace_id: str) -> Trace:
+    trace = get_trace(context.store, context.project, trace_id.lower()) if re.fullmatch(TRACE_ID, trace_id) else None
     if trace is None:
         raise HTTPException(404, f"there is no trace {trace_id[:64]}: it has not arrived yet, or it was deleted")
     return trace
 
 
-def _scores(visit: Visit, trace_id: str) -> list[StoredScore]:
-    return scores_of_traces(visit.store, visit.project, [trace_id], details=True).get(trace_id, [])
+def _scores(context: PageContext, trace_id: str) -> list[StoredScore]:
+    return scores_of_traces(context.store, context.project, [trace_id], details=True).get(trace_id, [])

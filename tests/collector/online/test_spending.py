@@ -85,7 +85,7 @@ def test_a_cancelled_backfill_keeps_its_scores_and_makes_no_more(tmp_path, start
         wait_for(lambda: model.requests)
         assert api.http.delete(path).json()["state"] == "cancelled"
         cancelled_ns = scan.pulse(api.store, scan.Pulse()).backfill_ns
-        wait_for(lambda: api.collector.services.online._shared.pulse.backfill_ns == cancelled_ns)
+        wait_for(lambda: api.collector.components.online._shared.pulse.backfill_ns == cancelled_ns)
     finally:
         go_on.set()
 

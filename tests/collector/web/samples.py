@@ -88,10 +88,10 @@ def keyed_collector(start_collector):
 
     def make_key(*scopes, project="default"):
         secret = create_key(api.store, project, "ana", scopes)[1]
-        api.collector.services.gate.refresh()
+        api.collector.components.authenticator.refresh()
         return secret
 
-    api.collector.services.gate.keys_required = True
+    api.collector.components.authenticator.keys_required = True
     return api, make_key
 
 

@@ -36,7 +36,7 @@ def test_a_key_signs_in_to_its_own_project_until_it_is_revoked(start_collector):
     for elsewhere in ("//example.test/", "https://example.test/", "/\\example.test"):
         assert visitor.submit("/sign-in", key=key, next=elsewhere).reply.history[0].headers["location"] == "/"
     revoke_key(api.store, list_keys(api.store)[-1].key_id)
-    api.collector.services.gate.refresh()
+    api.collector.components.authenticator.refresh()
     assert "You were signed out" in visitor.get("/").text
 
 

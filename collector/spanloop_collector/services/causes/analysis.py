@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Sequence
 
-from spanloop_collector.services.causes.model import Cause, replay
+from spanloop_collector.services.causes.model import Cause, apply_changes
 from spanloop_collector.services.errors import Conflict, Invalid, NotFound
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.review import causes
@@ -25,7 +25,7 @@ class Analysis:
         groupings, suggestions = causes.latest_groupings(store, project), causes.latest_suggestions(store, project)
         times = [at_ns for at_ns, _ in (*groupings.values(), *suggestions.values())]
         self._seen_ns = max([0, *times, *(change.at_ns for change in changes)])
-        self._by_id = replay(changes)
+        self._by_id = apply_changes(changes)
         self.notes = causes.list_notes(store, project)
         for note in self.notes:
             grouped_ns, cause_id = groupings.get(note.note_id, (0, ""))

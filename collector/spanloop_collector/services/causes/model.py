@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints
 from spanloop_collector.store.review.causes import CauseChange, Note
 
 SEVERITIES = {1: "Minor", 2: "Moderate", 3: "Major", 4: "Critical"}
-USUAL_SEVERITY = 2
+DEFAULT_SEVERITY = 2
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
 Description = Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000)]
@@ -35,7 +35,7 @@ class Cause:
         return self.severity * len(self.trace_ids)
 
 
-def replay(changes: Iterable[CauseChange]) -> dict[str, Cause]:
+def apply_changes(changes: Iterable[CauseChange]) -> dict[str, Cause]:
     """Return each id's cause, from the changes in order of time. Merged ids share one, and removed ids are left out."""
     causes: dict[str, Cause] = {}
     seen = set()
@@ -43,7 +43,7 @@ def replay(changes: Iterable[CauseChange]) -> dict[str, Cause]:
         id = change.cause_id
         if id not in seen and change.name is not None:
             seen.add(id)
-            causes[id] = Cause(id, change.name, "", USUAL_SEVERITY)
+            causes[id] = Cause(id, change.name, "", DEFAULT_SEVERITY)
         cause = causes.get(id)
         if cause is None:
             continue

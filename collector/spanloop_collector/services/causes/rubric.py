@@ -13,7 +13,7 @@ from spanloop_evals._data import preview
 from spanloop_evals._judge import Rubric
 from spanloop_evals._statistics import in_holdout
 
-_MOST_NOTES = 5
+_MAX_NOTES = 5
 
 
 def short_name(cause: Cause) -> str:
@@ -36,8 +36,11 @@ def draft_rubric(cause: Cause, project: str, like: Rubric | None) -> str:
     """
     name = short_name(cause)
     notes = [note for note in cause.notes if not (in_holdout(note.trace_id) or in_holdout(case_id(note.trace_id)))]
-    seen = list(dict.fromkeys(preview(note.text, 240) for note in notes))[:_MOST_NOTES]
-    signs = [cause.description or f"It shows this failure: {cause.name}", *(f"For example: {text}" for text in seen)]
+    seen = list(dict.fromkeys(preview(note.text, 240) for note in notes))[:_MAX_NOTES]
+    fail_criteria = [
+        cause.description or f"It shows this failure: {cause.name}",
+        *(f"For example: {text}" for text in seen),
+    ]
     endpoint = like.model_dump(include={"model", "base_url", "api_key_env"}, exclude_none=True) if like else {}
     return "\n".join(
         [
@@ -45,7 +48,7 @@ def draft_rubric(cause: Cause, project: str, like: Rubric | None) -> str:
             *([f"{key} = {_string(value)}" for key, value in endpoint.items()] or ['model = "YOUR-MODEL"']),
             f"criteria = {_string(f'The work is free of this failure: {cause.name}')}",
             "fail_criteria = [",
-            *(f"  {_string(sign)}," for sign in signs),
+            *(f"  {_string(criterion)}," for criterion in fail_criteria),
             "]",
             'sees = ["input", "output", "tool_calls"]',
             f"category = {_string(cause.name)}",

@@ -18,8 +18,8 @@ from spanloop_evals._data import preview
 from spanloop_evals._evaluation import EvaluatorError
 from spanloop_evals._judge import BadReplyError, ModelClient, Rubric, Section, delimited, objects
 
-MOST_NOTES = 200
-_MOST_CAUSES = 50
+MAX_NOTES = 200
+_MAX_CAUSES = 50
 _NOTE_CHARS = 400
 
 _INSTRUCTIONS = """\
@@ -74,9 +74,9 @@ def suggest_causes(analysis: Analysis, judges: Mapping[str, Rubric], judge: str 
 
 async def _ask(rubric: Rubric, notes: Sequence[Note], causes: Sequence[Cause]) -> list[tuple[Note, Suggestion | None]]:
     """Return as many of the first notes as fit one request, each with its group or None. Raises EvaluatorError."""
-    known = "\n".join(json.dumps(cause.name, ensure_ascii=False) for cause in causes[:_MOST_CAUSES])
+    known = "\n".join(json.dumps(cause.name, ensure_ascii=False) for cause in causes[:_MAX_CAUSES])
     lines, room = [], rubric.max_chars - len(known)
-    for number, note in enumerate(notes[:MOST_NOTES], 1):
+    for number, note in enumerate(notes[:MAX_NOTES], 1):
         lines.append(f"{number}. {preview(note.text, _NOTE_CHARS)}")
         if (room := room - len(lines[-1])) < _NOTE_CHARS:
             break

@@ -3,7 +3,7 @@
 ClickHouse has no transaction and no compare-and-swap, and any number of collectors and workers write at once. So a
 dataset is a log that is only appended to, and everything else is worked out from it.
 
-Changes. Each row says what one *author* wants of one case: a rule, a person who picked the trace, or a person who
+Changes. Each row says what one *author* wants of one case: a rule, a person who added the trace, or a person who
 edited the case. `resolving` puts a case together from its rows when it is read, so no process needs to know what
 another is doing. A person's edit names the fields that it changes, so two edits of different fields both hold.
 

@@ -10,10 +10,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spanloop_collector.services.datasets.reading import get_case
-from spanloop_collector.services.datasets.resolving import EDITED, PICKED, case_of, parts_of, putting, standing
+from spanloop_collector.services.datasets.resolving import (
+    ADDED,
+    EDITED,
+    case_of,
+    change_for,
+    effective_changes,
+    latest_by_author,
+)
 from spanloop_collector.services.datasets.versions import latest_version
 from spanloop_collector.services.errors import Conflict, Invalid, NotFound, as_invalid
-from spanloop_collector.services.trace_cases import Picked, cases_of_traces
+from spanloop_collector.services.trace_cases import TraceCase, cases_of_traces
 from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewChange, appending, changes_to
 from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.store.engine.connection import Store
@@ -26,7 +33,7 @@ MAX_TRACES_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class CaseCounts:
     version: Version
     added: int = 0
     updated: int = 0
@@ -40,38 +47,40 @@ def create_dataset(store: Store, project: str, dataset: str) -> Version:
         return latest_version(store, project, dataset, create=True)
 
 
-def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str], base_url: str) -> Tally:
+def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str], base_url: str) -> CaseCounts:
     """Add the named traces as cases, even those that a person removed. An unknown trace stops them all."""
-    picked = cases_of_traces(store, project, trace_ids, base_url)
-    if missing := [id for id in trace_ids if id not in picked]:
+    trace_cases = cases_of_traces(store, project, trace_ids, base_url)
+    if missing := [id for id in trace_ids if id not in trace_cases]:
         raise NotFound(f"there is no trace {missing[0]}")
-    return add_picked(store, project, dataset, picked.values(), restore=True)
+    return add_trace_cases(store, project, dataset, trace_cases.values(), restore=True)
 
 
-def add_matches(store: Store, project: str, dataset: str, where: TraceFilter, limit: int, base_url: str) -> Tally:
+def add_matches(store: Store, project: str, dataset: str, where: TraceFilter, limit: int, base_url: str) -> CaseCounts:
     """Add the newest traces that match as cases. They are production's, unless the filter names another origin."""
     where = where.model_copy(update={"origin": where.origin or "production"})
     trace_ids = [row["trace_id"] for row in find_traces(store, project, where, limit)]
-    return add_picked(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url).values())
+    return add_trace_cases(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url).values())
 
 
-def add_picked(store: Store, project: str, dataset: str, picked: Iterable[Picked], restore: bool = False) -> Tally:
+def add_trace_cases(
+    store: Store, project: str, dataset: str, trace_cases: Iterable[TraceCase], restore: bool = False
+) -> CaseCounts:
     """Add the cases that the dataset lacks. One that a person removed comes back only with `restore`."""
-    by_id = {one.case.id: putting(one.case, PICKED, 0, one.trace_ids, one.user_ids) for one in picked}
+    by_id = {one.case.id: change_for(one.case, ADDED, 0, one.trace_ids, one.user_ids) for one in trace_cases}
     kept = []
     with changing(store, project, dataset) as new:
         known = changes_to(store, project, dataset, by_id)
         for id, change in by_id.items():
             changes = known.get(id, [])
-            if parts_of(changes):
+            if effective_changes(changes):
                 continue
-            if EDITED not in standing(changes):
+            if EDITED not in latest_by_author(changes):
                 new.append(change)
             elif restore:
-                new.append(_by_hand(change, changes))
+                new.append(_edit(change, changes))
             else:
                 kept.append(id)
-    return Tally(latest_version(store, project, dataset, create=True), len(new), 0, len(by_id) - len(new), kept)
+    return CaseCounts(latest_version(store, project, dataset, create=True), len(new), 0, len(by_id) - len(new), kept)
 
 
 def parse_cases(items: Iterable[Any]) -> list[Case]:
@@ -84,7 +93,7 @@ def parse_cases(items: Iterable[Any]) -> list[Case]:
         return distinct_cases(placed)
 
 
-def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], overwrite: bool = False) -> Tally:
+def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], overwrite: bool = False) -> CaseCounts:
     """Add cases with distinct ids, or update those that the dataset has: all of them or none.
 
     Unless `overwrite`, a copy of a case from before a person changed or removed it does not undo their work.
@@ -93,17 +102,21 @@ def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], o
     with changing(store, project, dataset) as new:
         known = changes_to(store, project, dataset, (case.id for case in cases))
         for case in cases:
-            changes, change = known.get(case.id, []), putting(case, EDITED)
+            changes, change = known.get(case.id, []), change_for(case, EDITED)
             current = case_of(changes)
             if current and case_line(current) == change.body:
                 continue
-            if not overwrite and EDITED in standing(changes) and (current is None or _is_old(change.body, changes)):
+            if (
+                not overwrite
+                and EDITED in latest_by_author(changes)
+                and (current is None or _is_old(change.body, changes))
+            ):
                 kept.append(case.id)
             else:
-                new.append(_by_hand(change, changes, case))
+                new.append(_edit(change, changes, case))
                 added += current is None
     version = latest_version(store, project, dataset, create=True)
-    return Tally(version, added, len(new) - added, len(cases) - len(new), kept)
+    return CaseCounts(version, added, len(new) - added, len(cases) - len(new), kept)
 
 
 def _is_old(line: str, changes: Sequence[Change]) -> bool:
@@ -129,7 +142,7 @@ def edit_case(
             raise Conflict("this case changed while you were editing it; save again to replace what it expects now")
         with as_invalid():
             edited = parse_case({**current.to_json(), **fields})
-        new.append(_by_hand(putting(edited, EDITED), changes, edited))
+        new.append(_edit(change_for(edited, EDITED), changes, edited))
     return latest_version(store, project, dataset)
 
 
@@ -143,12 +156,12 @@ def remove_cases(store: Store, project: str, dataset: str, ids: Iterable[str]) -
     """Take cases out of the next version, and keep rules from adding them again. Unknown ids are ignored."""
     with changing(store, project, dataset) as new:
         for id, changes in changes_to(store, project, dataset, ids).items():
-            if parts_of(changes) or EDITED not in standing(changes):
-                new.append(_by_hand(NewChange(id, EDITED, "withdraw"), changes))
+            if effective_changes(changes) or EDITED not in latest_by_author(changes):
+                new.append(_edit(NewChange(id, EDITED, "withdraw"), changes))
     return latest_version(store, project, dataset)
 
 
-def _by_hand(change: NewChange, earlier: Sequence[Change], case: Case | None = None) -> NewChange:
+def _edit(change: NewChange, earlier: Sequence[Change], case: Case | None = None) -> NewChange:
     """Return the change as a person's, which follows the earlier ones. `case` is the content of an update.
 
     An update names the fields that differ, so that another person's edit of the others holds too.

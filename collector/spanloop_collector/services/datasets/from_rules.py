@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from spanloop_collector.services.datasets.editing import changing
-from spanloop_collector.services.datasets.resolving import EDITED, merge_cases, putting, standing
+from spanloop_collector.services.datasets.resolving import EDITED, change_for, latest_by_author, merge_cases
 from spanloop_collector.services.datasets.versions import latest_version
 from spanloop_collector.store.datasets.changes import Change, NewChange, changes_to
 from spanloop_collector.store.engine.connection import Store
@@ -15,29 +15,35 @@ from spanloop_evals._traces import Trace
 
 
 @dataclass(frozen=True, slots=True)
-class RulePart:
+class RuleContribution:
     """All that one rule now has to say about one trace."""
 
     rule: str
     trace_id: str
-    rank: int  # a part supersedes those of lower rank, in whatever order they arrive
-    cases: Sequence[Case] = ()  # one, or one for each span that was judged; none withdraws the rule's part
+    rank: int  # a contribution supersedes those of lower rank, in whatever order they arrive
+    cases: Sequence[Case] = ()  # one, or one for each span that was judged; none withdraws the rule's contribution
     earlier: Sequence[Trace] = ()  # the turns before this trace that the cases hold
     veto: bool = False  # the rule keeps passing traces, and this one failed: no other rule may add it either
 
 
-def record_parts(store: Store, project: str, dataset: str, parts: Iterable[RulePart]) -> None:
+def record_contributions(store: Store, project: str, dataset: str, contributions: Iterable[RuleContribution]) -> None:
     """Store what rules say of traces. It is safe to repeat, and leaves alone what a person has edited or removed."""
-    newest = {(case_id(p.trace_id), f"rule:{p.rule}"): p for p in sorted(parts, key=lambda part: part.rank)}
+    newest = {
+        (case_id(one.trace_id), f"rule:{one.rule}"): one
+        for one in sorted(contributions, key=lambda contribution: contribution.rank)
+    }
     with changing(store, project, dataset) as new:
         known = changes_to(store, project, dataset, (id for id, _ in newest))
-        for (id, author), part in newest.items():
-            if part.cases and not part.veto:
-                traces, users = [turn.trace_id for turn in part.earlier], [turn.user_id for turn in part.earlier]
-                change = putting(merge_cases(part.cases), author, part.rank, traces, users)
+        for (id, author), contribution in newest.items():
+            if contribution.cases and not contribution.veto:
+                traces, users = (
+                    [turn.trace_id for turn in contribution.earlier],
+                    [turn.user_id for turn in contribution.earlier],
+                )
+                change = change_for(merge_cases(contribution.cases), author, contribution.rank, traces, users)
             else:
-                change = NewChange(id, author, "veto" if part.veto else "withdraw", part.rank)
-            last = standing(known.get(id, ()))
+                change = NewChange(id, author, "veto" if contribution.veto else "withdraw", contribution.rank)
+            last = latest_by_author(known.get(id, ()))
             if EDITED not in last and _supersedes(change, last.get(author)):
                 new.append(change)
     if new:

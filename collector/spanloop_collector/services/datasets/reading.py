@@ -47,7 +47,7 @@ def iter_cases(
     labels = {kind: [label(kind, value) for value in values] for kind, values in wanted.items() if values}
     while True:
         found = page_of_changes(store, project, version, labels, after, step)
-        cases = filter(None, (case_of(version.among(changes)) for changes in found.values()))
+        cases = filter(None, (case_of(version.within_frontier(changes)) for changes in found.values()))
         for case in filter_cases(
             cases, tags=where.tag, difficulties=where.difficulty, categories=where.category, holdout=where.holdout
         ):
@@ -61,12 +61,14 @@ def iter_cases(
 def diff_versions(store: Store, project: str, old: Version, new: Version) -> CaseDiff:
     """Compare two versions of one dataset, reading only the cases that were touched between them."""
     touched = changed_between(store, project, old, new).values()
-    diff = diff_cases(*(filter(None, [case_of(one.among(changes)) for changes in touched]) for one in (old, new)))
+    diff = diff_cases(
+        *(filter(None, [case_of(one.within_frontier(changes)) for changes in touched]) for one in (old, new))
+    )
     return replace(diff, unchanged=new.cases - new.purged - len(diff.added) - len(diff.changed))
 
 
 def get_case(store: Store, project: str, version: Version, case_id: str) -> Case:
     changes = changes_to(store, project, version.dataset, [case_id]).get(case_id, [])
-    if (case := case_of(version.among(changes))) is None:
+    if (case := case_of(version.within_frontier(changes))) is None:
         raise NotFound(f"{version.dataset}@{version.version} has no case {case_id!r}")
     return case

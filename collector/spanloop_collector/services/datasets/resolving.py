@@ -14,10 +14,10 @@ MAX_ID_LENGTH = 200
 
 # The authors of changes. The others are "rule:NAME".
 EDITED = "edited"  # a person wrote, imported, edited or removed the case, which overrides all other authors
-PICKED = "picked"  # a person added the trace as it was, and rules may still add their failures
+ADDED = "picked"  # a person added the trace as it was, and rules may still add their failures
 
 
-def putting(
+def change_for(
     case: Case, author: str, rank: int = 0, trace_ids: Iterable[str] = (), user_ids: Iterable[str | None] = ()
 ) -> NewChange:
     """Return the change that stores a case. `trace_ids` and `user_ids` are those of its earlier turns."""
@@ -52,12 +52,12 @@ def outcome_of(case: Case) -> Literal["pass", "fail"] | None:
     return "pass" if case.source and case.source.trace_id else None
 
 
-def standing(changes: Iterable[Change]) -> dict[str, Change]:
+def latest_by_author(changes: Iterable[Change]) -> dict[str, Change]:
     """Return each author's latest change to a case."""
     return {change.author: change for change in _in_order(changes)}
 
 
-def parts_of(changes: Sequence[Change]) -> list[Change]:
+def effective_changes(changes: Sequence[Change]) -> list[Change]:
     """Return the changes whose bodies make up the case. There are none if it is not in the dataset.
 
     Once a person has changed the case, these are the last change to the whole of it and the edits of fields since.
@@ -66,8 +66,8 @@ def parts_of(changes: Sequence[Change]) -> list[Change]:
     if by_hand := _in_order(change for change in changes if change.author == EDITED):
         start = max((place for place, change in enumerate(by_hand) if change.edited_fields is None), default=0)
         return by_hand[start:] if by_hand[start].action == "put" else []
-    last = standing(changes)
-    if PICKED not in last and any(change.action == "veto" for change in last.values()):
+    last = latest_by_author(changes)
+    if ADDED not in last and any(change.action == "veto" for change in last.values()):
         return []
     return [change for change in last.values() if change.action == "put"]
 
@@ -78,18 +78,18 @@ def _in_order(changes: Iterable[Change]) -> list[Change]:
 
 def is_purged(changes: Sequence[Change]) -> bool:
     """Tell whether the changes made a case that a deletion has since erased."""
-    return any(part.purged for part in parts_of(changes))
+    return any(change.purged for change in effective_changes(changes))
 
 
 def case_of(changes: Sequence[Change]) -> Case | None:
     """Return the case that the changes come to, or None if it is absent or erased."""
-    parts = parts_of(changes)
-    if not parts or any(part.purged for part in parts):
+    effective = effective_changes(changes)
+    if not effective or any(change.purged for change in effective):
         return None
-    if parts[0].author != EDITED:
-        return merge_cases([Case.model_validate(json.loads(part.body)) for part in parts])
-    data = json.loads(parts[0].body)
-    for edit in parts[1:]:
+    if effective[0].author != EDITED:
+        return merge_cases([Case.model_validate(json.loads(change.body)) for change in effective])
+    data = json.loads(effective[0].body)
+    for edit in effective[1:]:
         fields = edit.edited_fields or []
         data = {name: value for name, value in data.items() if name not in fields}
         data |= {name: value for name, value in json.loads(edit.body).items() if name in fields}

@@ -51,10 +51,10 @@ def _advance(store: Store, project: str, base: Version, only: Sequence[str] = ()
     digest_sum, counts = int(base.digest_sum, 16), {"fail": base.failing, "pass": base.passing}
     cases = base.cases
     for changes in touched.values():
-        if is_purged(base.among(changes)):
+        if is_purged(base.within_frontier(changes)):
             return _advance(store, project, Version(base.dataset))  # its digest is gone, so add up all the others
         for sign, version in ((-1, base), (1, after)):
-            if case := case_of(version.among(changes)):
+            if case := case_of(version.within_frontier(changes)):
                 digest_sum += sign * line_digest(case_line(case))
                 cases += sign
                 if outcome := outcome_of(case):
@@ -123,4 +123,4 @@ def list_datasets(store: Store, project: str, limit: int = 1000, after: str = ""
 
 def _counting_purged(store: Store, project: str, dataset: str, versions: list[Version]) -> list[Version]:
     erased = changes_to_purged(store, project, dataset).values()
-    return [replace(one, purged=sum(is_purged(one.among(changes)) for changes in erased)) for one in versions]
+    return [replace(one, purged=sum(is_purged(one.within_frontier(changes)) for changes in erased)) for one in versions]

@@ -20,7 +20,7 @@ _PROJECT = "project = {project:String}"
 _OF_TRACES = f"trace_id IN {_IDS}"
 
 # Whatever holds or quotes a trace. Spans go last: they are how a deletion that was cut short finds a user's traces.
-_HOLDERS = {
+_TRACE_TABLES = {
     "arrivals": _OF_TRACES,
     "scores": f"({_OF_TRACES} OR hasAny(earlier_ids, {_IDS}))",
     "feedback": _OF_TRACES,
@@ -79,7 +79,7 @@ def erase_traces(store: Store, project: str, trace_ids: Collection[str], user_id
     """Delete the traces from every table that holds or quotes them, and the user's feedback on any trace."""
     if user_id:
         _delete(store, "feedback", f"{_PROJECT} AND user_id = {{user:String}}", project=project, user=user_id)
-    for table, holding in _HOLDERS.items():
+    for table, holding in _TRACE_TABLES.items():
         for ids in batches(trace_ids):
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
 
@@ -104,14 +104,14 @@ def list_deletions(store: Store, project: str, limit: int = 2**32 - 1, before_ns
 
 def expire(store: Store, cutoff_ns: int) -> None:
     """Delete what was received before the cutoff, in every project. A trace that went on past it waits, whole."""
-    going_on = store.query(
+    unfinished = store.query(
         "SELECT trace_id FROM arrivals WHERE received_ns BETWEEN {cutoff:UInt64} AND {cutoff:UInt64} + {spread:UInt64}"
         " AND trace_id IN (SELECT trace_id FROM arrivals WHERE received_ns < {cutoff:UInt64})"
         f" GROUP BY trace_id ORDER BY max(received_ns) DESC LIMIT {MAX_UNFINISHED_TRACES}",
         cutoff=cutoff_ns,
         spread=MAX_SPREAD_NS,
     )
-    ids = [row["trace_id"] for row in going_on]
+    ids = [row["trace_id"] for row in unfinished]
     for table, age in _AGES.items():
         where = f"{age} < {{cutoff:UInt64}} AND trace_id != '' AND NOT {_OF_TRACES}"
         _delete(store, table, where, cutoff=cutoff_ns, ids=ids)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from spanloop_collector.store.engine.connection import Store
 
-Scope = Literal["ingest", "read", "write", "admin"]
+KeyScope = Literal["ingest", "read", "write", "admin"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +17,7 @@ class Key:
     key_id: str
     hash: str
     name: str
-    scopes: list[Scope]
+    scopes: list[KeyScope]
     at_ns: int
     revoked: bool = False
 

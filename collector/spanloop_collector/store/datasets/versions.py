@@ -32,7 +32,7 @@ class Version:
             return "empty"
         return "failure" if self.failing == self.cases else "regression" if self.passing == self.cases else "golden"
 
-    def among(self, changes: Iterable[Change]) -> list[Change]:
+    def within_frontier(self, changes: Iterable[Change]) -> list[Change]:
         """Return the changes that lie within this version's frontier."""
         return [change for change in changes if change.position <= self.frontier.get(change.writer, 0)]
 
@@ -131,7 +131,7 @@ def _of_cases(store: Store, project: str, dataset: str, selection: str, bound: d
 
 
 def _within(version: Version, name: str = "at") -> tuple[str, dict[str, Any]]:
-    """Return the SQL form of `Version.among`, and its parameters, whose names start with `name`.
+    """Return the SQL form of `Version.within_frontier`, and its parameters, whose names start with `name`.
 
     The frontier grows with each restart, so the statement looks it up instead of carrying it.
     """

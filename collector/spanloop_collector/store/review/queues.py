@@ -17,7 +17,7 @@ _TARGET = "if(session_id != '', session_id, concat(toString(trace_id), span_id))
 
 
 @dataclass(frozen=True, slots=True)
-class Draw:
+class QueueItem:
     trace_id: str
     span_id: str
     session_id: str
@@ -36,7 +36,7 @@ def next_to_review(
     scored: bool,
     author: str,
     skip: int = 0,
-) -> Draw | None:
+) -> QueueItem | None:
     """The first target that nobody has given a verdict on the criterion, after `skip` of them.
 
     Where the criterion is a rule, and so `scored`, the targets are the spans, traces or sessions that it has judged.
@@ -61,7 +61,7 @@ def next_to_review(
         author=author,
         skip=skip,
     )
-    return Draw(**rows[0]) if rows else None
+    return QueueItem(**rows[0]) if rows else None
 
 
 def _traces(kind: QueueKind, traces: str) -> str:

@@ -34,8 +34,8 @@ class UnitGroup:
     version: str
     size: int
     units: int
-    mean: float  # and variance, of the units' sums
-    spread: float
+    mean: float  # of the units' sums, as is the variance
+    variance: float
     first_ns: int
 
     @property
@@ -75,7 +75,7 @@ def unit_groups(store: Store, project: str, test: str, where: TraceFilter) -> li
         f"""
         SELECT first.1 AS arm, first.2 AS shares, toBool(in_several) AS mixed, JSONExtractString(key, 1) AS measure,
             JSONExtractString(key, 2) AS rule, JSONExtractString(key, 3) AS version, toUInt64(n) AS size,
-            count() AS units, avg(total) AS mean, varPopStable(total) AS spread, min(since_ns) AS first_ns
+            count() AS units, avg(total) AS mean, varPopStable(total) AS variance, min(since_ns) AS first_ns
         FROM (
             SELECT argMin((arm, shares), (at_ns, trace_id)) AS first, min(arm) != max(arm) AS in_several,
                 min(at_ns) AS since_ns, sumMap(measures.1, measures.2, measures.3) AS sums

@@ -14,7 +14,7 @@ from spanloop_collector.web import templating
 
 
 @dataclass(frozen=True, slots=True)
-class Visit(Access):
+class PageContext(Access):
     """The caller's access, with the request that a page answers."""
 
     request: Request
@@ -27,7 +27,7 @@ class Visit(Access):
         return templating.redirect(self.request, url, notice)
 
 
-async def refuse_forgery(request: Request) -> None:
+async def check_csrf(request: Request) -> None:
     """The token in the form, or in X-CSRF-Token, must equal the cookie's. So no collector need remember it."""
     expected = request.cookies.get(templating.CSRF_COOKIE, "")
     given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf_token", "")
@@ -37,25 +37,25 @@ async def refuse_forgery(request: Request) -> None:
         raise Denied(403, "this form has expired or came from another site: go back, reload the page and try again")
 
 
-def _visit(request: Request, access: Access) -> Visit:
+def _page_context(request: Request, access: Access) -> PageContext:
     request.state.caller = access.caller  # for the navigation of an error page
-    return Visit(**{field.name: getattr(access, field.name) for field in fields(access)}, request=request)
+    return PageContext(**{field.name: getattr(access, field.name) for field in fields(access)}, request=request)
 
 
-async def _reading(request: Request, access: CanRead) -> Visit:
-    return _visit(request, access)
+async def _reading(request: Request, access: CanRead) -> PageContext:
+    return _page_context(request, access)
 
 
-async def _writing(request: Request, access: CanWrite) -> Visit:
-    await refuse_forgery(request)
-    return _visit(request, access)
+async def _writing(request: Request, access: CanWrite) -> PageContext:
+    await check_csrf(request)
+    return _page_context(request, access)
 
 
-async def _administering(request: Request, access: CanAdminister) -> Visit:
-    await refuse_forgery(request)
-    return _visit(request, access)
+async def _administering(request: Request, access: CanAdminister) -> PageContext:
+    await check_csrf(request)
+    return _page_context(request, access)
 
 
-Reading = Annotated[Visit, Depends(_reading)]
-Writing = Annotated[Visit, Depends(_writing)]
-Administering = Annotated[Visit, Depends(_administering)]  # whatever spends money
+Reading = Annotated[PageContext, Depends(_reading)]
+Writing = Annotated[PageContext, Depends(_writing)]
+Administering = Annotated[PageContext, Depends(_administering)]  # whatever spends money
