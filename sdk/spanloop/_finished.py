@@ -19,8 +19,6 @@ _lock = threading.Lock()
 class FinishedSpan(ReadableSpan):
     """An ended span as it is exported, cut and redacted: OpenTelemetry's ReadableSpan with a few shortcuts."""
 
-    dropped_attributes = dropped_events = dropped_links = 0  # in place of the base class's properties
-
     def __init__(self, span: Span) -> None:
         scrub(span, current_redactor())
         super().__init__(
@@ -37,8 +35,7 @@ class FinishedSpan(ReadableSpan):
             end_time=span._end_time,
             instrumentation_scope=span._instrumentation_scope,
         )
-        self.dropped_attributes = span.dropped_attributes
-        self.dropped_events, self.dropped_links = span.dropped_events, span.dropped_links
+        self._span = span
         self.trace_id = f"{span._context.trace_id:032x}"
         self.span_id = f"{span._context.span_id:016x}"
         self.parent_id = None if span._parent is None else f"{span._parent.span_id:016x}"
@@ -51,6 +48,18 @@ class FinishedSpan(ReadableSpan):
     @property
     def output(self) -> Any:
         return self._parsed(_names.OUTPUT, _names.TOOL_RESULT)
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self._span.dropped_attributes
+
+    @property
+    def dropped_events(self) -> int:
+        return self._span.dropped_events
+
+    @property
+    def dropped_links(self) -> int:
+        return self._span.dropped_links
 
     def __repr__(self) -> str:
         return f"<FinishedSpan {self.name!r} {self.span_id}>"
