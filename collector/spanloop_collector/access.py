@@ -42,6 +42,8 @@ class Caller:
 
 
 class Authenticator:
+    """Tells who sent a request, from a copy of the API keys that it keeps fresh."""
+
     def __init__(self, store: Store, keys_required: bool) -> None:
         self.keys_required = keys_required
         self._store = store
@@ -58,7 +60,7 @@ class Authenticator:
         self._read_at = time.monotonic()
 
     async def authenticate(self, scope: KeyScope, headers: Mapping[str, str], cookie: str | None = None) -> Caller:
-        """`headers` has lower-case names. Raises Denied."""
+        """Return the caller if they have the scope, or raise Denied. `headers` has lower-case names."""
         kind, _, bearer = headers.get("authorization", "").partition(" ")
         secret = bearer.strip() if kind.lower() == "bearer" else ""
         if not secret:
@@ -88,7 +90,7 @@ class Authenticator:
     async def _refresh_if_stale(self) -> None:
         if time.monotonic() - self._read_at > REFRESH_SECONDS:
             self._read_at = time.monotonic()
-            # While the store is down the known keys stand, so that senders hear 503 and retry, not 401.
+            # While the store is down the known keys stay valid, so that senders hear 503 and retry, not 401.
             try:
                 await asyncio.to_thread(self.refresh)
             except StoreError:

@@ -35,8 +35,9 @@ DRAIN_SECONDS = 20  # for the requests in flight at a SIGTERM; under Kubernetes'
 
 
 class Collector:
-    """Everything that can fail at start-up fails in the constructor, with StartupError or StoreError.
+    """Serves OTLP, the API and the pages, and evaluates the rules.
 
+    Everything that can fail at start-up fails in the constructor, with StartupError or StoreError.
     On a ClickHouse server the rules are left to workers, unless `evaluate` is set.
     """
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Everything that can fail at start-up fails in the constructor, with StartupError or StoreError."""
+    """Evaluates one shard. What can fail at start-up fails in the constructor, with StartupError or StoreError."""
 
     def __init__(self, settings: Settings, index: int, shards: int) -> None:
         with ExitStack() as undo:

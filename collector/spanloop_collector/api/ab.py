@@ -26,12 +26,12 @@ class AbQuery(TraceFilter):
 
 @router.get("/ab", response_model=Page[AbTest])
 def tests(access: CanRead, query: Annotated[TraceQuery, Query()]) -> Any:
-    """The tests that the matching production traces took part in, by name."""
+    """List the tests that the matching production traces took part in, by name."""
     found = list_tests(access.store, access.project, query, query.limit + 1, position(query.cursor, BY_NAME) or "")
     return page(found, query.limit, lambda item: item.test)
 
 
 @router.get("/ab/{test:path}")
 def comparison(access: CanRead, test: str, query: Annotated[AbQuery, Query()]) -> AbResult:
-    """Each arm against the control on sampled scores, feedback, errors, latency and cost."""
+    """Compare each arm with the control on sampled scores, feedback, errors, latency and cost."""
     return compare_test(access.store, access.project, test, query, query.control)

@@ -50,7 +50,7 @@ class Ask(BaseModel, extra="forbid"):
 
 @router.get("/causes", response_model=Page[CauseItem])
 def list_causes(access: CanRead, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
-    """Root causes, ranked by severity times the number of their traces."""
+    """List the root causes, ranked by severity times the number of their traces."""
     start, reviews = position(cursor, _RANK) or 0, random_reviews(access.store, access.project)
     causes = Analysis(access.store, access.project).causes[start : start + limit + 1]
     return page([cause_item(cause, reviews) for cause in causes], limit, lambda _: start + limit)
@@ -65,7 +65,7 @@ def group_notes(access: CanWrite, body: Grouping) -> CauseItem:
 
 @router.get("/causes/{cause_id}")
 def get_cause(access: CanRead, cause_id: str) -> CauseItem:
-    """One cause. The id of a merged one gives the cause that took it in."""
+    """Return one cause. The id of a merged one gives the cause that took it in."""
     cause = Analysis(access.store, access.project).cause(cause_id)
     return cause_item(cause, random_reviews(access.store, access.project))
 
@@ -107,7 +107,7 @@ def add_to_dataset(access: CanWrite, cause_id: str, body: ToDataset) -> Any:
 
 @router.get("/causes/{cause_id}/rubric")
 def get_rubric(access: CanRead, cause_id: str) -> dict[str, str]:
-    """`toml`: a draft of a judge and a rule that look for this cause."""
+    """Return, in `toml`, a draft of a judge and a rule that look for this cause."""
     cause = Analysis(access.store, access.project).cause(cause_id)
     return {"toml": rubric_for(cause, access.caller, access.online.judges)}
 
@@ -116,7 +116,7 @@ def get_rubric(access: CanRead, cause_id: str) -> dict[str, str]:
 def list_notes(
     access: CanRead, cause_id: str | None = None, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Any:
-    """The notes of labels that are not passes, newest first, each with its cause or a model's suggestion."""
+    """List the notes of labels that are not passes, newest first, each with its cause or a model's suggestion."""
     analysis, after = Analysis(access.store, access.project), position(cursor, BY_TIME)
     notes = analysis.cause(cause_id).notes if cause_id else analysis.notes
     rest = [note for note in notes if after is None or (-note.at_ns, note.note_id) > (-after[0], after[1])]

@@ -73,7 +73,7 @@ class NewCases(BaseModel, extra="forbid"):
 
 
 class ChosenTraces(BaseModel, extra="forbid"):
-    """Give `trace_ids` or `where`."""
+    """The traces to add. Give `trace_ids` or `where`."""
 
     trace_ids: list[TraceId] = Field(default_factory=list, max_length=MAX_TRACES_AT_ONCE)
     where: TraceFilter | None = Field(None, description="Production traces, unless it names another origin")
@@ -82,14 +82,14 @@ class ChosenTraces(BaseModel, extra="forbid"):
 
 @router.get("/datasets", response_model=Page[VersionItem])
 def datasets(access: CanRead, limit: Annotated[Limit, Query()] = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
-    """The latest version of each dataset, by name."""
+    """List the latest version of each dataset, by name."""
     found = list_datasets(access.store, access.project, limit + 1, position(cursor, BY_NAME) or "")
     return page(found, limit, lambda version: version.dataset)
 
 
 @router.get("/datasets/{name}", response_model=VersionItem)
 def dataset(access: CanRead, name: str, version: str | None = None) -> Any:
-    """One version; the latest by default."""
+    """Return one version, the latest by default."""
     return get_version(access.store, access.project, name, version, allow_purged=True)
 
 
@@ -97,14 +97,14 @@ def dataset(access: CanRead, name: str, version: str | None = None) -> Any:
 def versions(
     access: CanRead, name: str, limit: Annotated[Limit, Query()] = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Any:
-    """Every step of the history, newest first. A version is listed again if the dataset came back to it."""
+    """List every step of the history, newest first. A version is listed again if the dataset came back to it."""
     found = list_versions(access.store, access.project, name, limit + 1, position(cursor, BY_TIME))
     return page(found, limit, lambda version: (version.changes, version.version))
 
 
 @router.get("/datasets/{name}/diff", response_model=Diff)
 def diff(access: CanRead, name: str, old: str, new: str | None = None) -> Any:
-    """What changed from version `old` to `new`, which is the latest by default."""
+    """Return what changed from version `old` to `new`, which is the latest by default."""
     before, after = (get_version(access.store, access.project, name, version) for version in (old, new))
     changes = diff_versions(access.store, access.project, before, after)
     return {"old": before.version, "new": after.version, **asdict(changes)}
@@ -112,7 +112,7 @@ def diff(access: CanRead, name: str, old: str, new: str | None = None) -> Any:
 
 @router.get("/datasets/{name}/cases", response_model=CasePage)
 def cases(access: CanRead, name: str, query: Annotated[CaseQuery, Query()]) -> Any:
-    """A version's cases in order of id. The cursor stays on the version of the first page."""
+    """List a version's cases in order of id. The cursor stays on the version of the first page."""
     pinned, after = position(query.cursor, _CASE_POSITION) or (query.version, "")
     version = get_version(access.store, access.project, name, pinned, query.allow_purged)
     found = iter_cases(access.store, access.project, version, query, after, query.limit + 1)
@@ -139,7 +139,7 @@ def add_chosen_traces(access: CanWrite, name: str, body: ChosenTraces) -> Any:
 
 @router.get("/datasets/{name}/cases/{case_id:path}")
 def case(access: CanRead, name: str, case_id: str, version: str | None = None) -> dict[str, Any]:
-    """One case of a version; the latest by default."""
+    """Return one case of a version, the latest by default."""
     found = get_version(access.store, access.project, name, version, allow_purged=True)
     return get_case(access.store, access.project, found, case_id).to_json()
 

@@ -52,6 +52,6 @@ def delete(access: CanAdminister, asked: DeletionRequest) -> Any:
 
 @router.get("", response_model=Page[Deletion])
 def deletions(access: CanAdminister, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
-    """The record, newest first."""
+    """List the deletions on record, newest first."""
     found = list_deletions(access.store, access.project, limit + 1, position(cursor, _POSITION))
     return page(found, limit, lambda item: item.at_ns)

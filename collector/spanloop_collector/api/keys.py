@@ -47,7 +47,7 @@ def create(access: CanAdminister, wanted: KeyRequest) -> Any:
 
 @router.get("", response_model=Page[KeyItem])
 def keys(access: CanAdminister, limit: Limit = 1000, cursor: str | None = None) -> Any:
-    """The keys, oldest first, without their secrets."""
+    """List the keys, oldest first, without their secrets."""
     after = position(cursor, BY_TIME) or (0, "")
     rest = [key for key in managed_keys(access.store, access.caller.key) if (key.at_ns, key.key_id) > after]
     return page(rest, limit, lambda key: (key.at_ns, key.key_id))
@@ -55,6 +55,7 @@ def keys(access: CanAdminister, limit: Limit = 1000, cursor: str | None = None) 
 
 @router.delete("/{key_id}", response_model=KeyItem)
 def revoke(access: CanAdminister, key_id: str) -> Any:
+    """Revoke a key. Every collector refuses it within five seconds."""
     key = revoke_key(access.store, key_id, by=access.caller.key)
     access.authenticator.refresh()
     return key

@@ -46,7 +46,7 @@ def list_labels(
     limit: Limit = DEFAULT_LIMIT,
     cursor: str | None = None,
 ) -> Any:
-    """Current labels, newest first."""
+    """List the current labels, newest first."""
     after = position(cursor, _POSITION)
     found = labels.list_labels(
         access.store, access.project, limit + 1, after, rule=rule, trace_id=trace_id, author=author
@@ -75,7 +75,7 @@ def add_calibration(access: CanWrite, calibration: Calibration, rule: Name | Non
 def list_calibrations(
     access: CanRead, evaluator: Name | None = None, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
 ) -> Any:
-    """Calibrations' figures, newest first."""
+    """List calibrations' figures, newest first."""
     after = position(cursor, _POSITION)
     found = calibrations.list_calibrations(access.store, access.project, limit + 1, after, evaluator=evaluator)
     return page(found, limit, lambda calibration: (calibration.at_ns, calibration.calibration_id))
@@ -83,7 +83,7 @@ def list_calibrations(
 
 @router.get("/calibrations/{calibration_id}")
 def get_calibration(access: CanRead, calibration_id: Name) -> StoredCalibration:
-    """One calibration, with its disagreements outside the holdout."""
+    """Return one calibration, with its disagreements outside the holdout."""
     found = calibrations.get_calibration(access.store, access.project, calibration_id)
     if found is None:
         raise HTTPException(404, f"there is no calibration {calibration_id}")

@@ -33,21 +33,21 @@ def save(access: CanWrite, body: Annotated[dict[str, Any], Body()]) -> Any:
 
 @router.get("/runs", response_model=Page[RunItem])
 def runs(access: CanRead, query: Annotated[RunQuery, Query()]) -> Any:
-    """Stored runs, newest first."""
+    """List the stored runs, newest first."""
     found = list_runs(access.store, access.project, query.limit + 1, position(query.cursor, BY_TIME), query.dataset)
     return page(found, query.limit, lambda item: (item.started_ns, item.run_id))
 
 
 @router.get("/runs/{run_id}")
 def run(access: CanRead, run_id: str) -> dict[str, Any]:
-    """A run with every trial, as it was sent."""
+    """Return a run with every trial, as it was sent."""
     found = get_run(access.store, access.project, run_id)
     return found.run.to_json() | ({"purged_cases": found.purged_cases} if found.purged_cases else {})
 
 
 @router.get("/runs/{run_id}/report")
 def run_report(access: CanRead, run_id: str) -> dict[str, Any]:
-    """What `spanloop run --json` printed."""
+    """Return the report that `spanloop run --json` printed."""
     return report(get_run(access.store, access.project, run_id).run).to_json()
 
 
@@ -55,6 +55,6 @@ def run_report(access: CanRead, run_id: str) -> dict[str, Any]:
 def comparison(
     access: CanRead, run_id: str, base: str, margin: Annotated[float, Query(gt=0, lt=1)] = 0.05
 ) -> Comparison:
-    """The gate's verdict on this run against the run `base`."""
+    """Return the gate's verdict on this run against the run `base`."""
     old, new = (get_run(access.store, access.project, id).run for id in (base, run_id))
     return compare(old, new, margin=margin)

@@ -60,7 +60,7 @@ def create(
 
 @keys.command("list")
 def list_keys(endpoint: Endpoint = DEFAULT_ENDPOINT, as_json: AsJson = False) -> None:
-    """The keys, without their secrets."""
+    """List the keys, without their secrets."""
     items = Client(endpoint).get("/keys")["items"]
     if as_json:
         return print_json(items)

@@ -15,6 +15,8 @@ UNAUTHENTICATED_BYTES = 64 * 2**10  # enough to sign in
 
 
 class BodyLimit:
+    """Refuses a body that is too large, and any large one from a caller who may not write."""
+
     def __init__(self, app: ASGIApp, authenticator: Authenticator, exempt: Collection[str]) -> None:
         self._app, self._authenticator, self._exempt = app, authenticator, exempt
 

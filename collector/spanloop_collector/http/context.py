@@ -17,6 +17,8 @@ from spanloop_collector.store.engine.connection import Store
 
 @dataclass(frozen=True, slots=True)
 class Components:
+    """The parts of a running collector that routes use."""
+
     store: Store
     authenticator: Authenticator
     online: Online
@@ -25,6 +27,8 @@ class Components:
 
 @dataclass(frozen=True, slots=True)
 class Access(Components):
+    """The components, with the authenticated caller of one request."""
+
     caller: Caller
 
     @property

@@ -26,12 +26,16 @@ class Page(BaseModel, Generic[T]):
 
 
 def page(found: Sequence[T], limit: int, position: Callable[[T], Any]) -> dict[str, Any]:
-    """Ask the store for one more than `limit`. `position` gives the JSON value that the next page starts after."""
+    """Return the first `limit` items, with a cursor if there are more. So ask the store for one more than `limit`.
+
+    `position` gives the JSON value that the next page starts after.
+    """
     cursor = orjson.dumps(position(found[limit - 1])) if len(found) > limit else None
     return {"items": found[:limit], "next_cursor": cursor and base64.urlsafe_b64encode(cursor).decode().rstrip("=")}
 
 
 def position(cursor: str | None, shape: TypeAdapter[T]) -> T | None:
+    """Return the position that a cursor holds, or None for the first page."""
     if not cursor:
         return None
     try:

@@ -19,7 +19,7 @@ PLOTLY_URL = f"/static/plotly-{_PLOTLY.version}.js"
 
 
 class _Revalidated(StaticFiles):
-    """So that an upgrade never pairs new pages with old scripts."""
+    """Makes browsers revalidate each file, so that an upgrade never pairs new pages with old scripts."""
 
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
@@ -46,5 +46,5 @@ def _packed_plotly() -> bytes:
 
 @cache
 def plotly_map_styles() -> list[str]:
-    """Plotly adds inline styles for maps, which our policy refuses, unless the page has elements with these ids."""
+    """Return the ids of elements that keep Plotly from adding inline styles for maps, which our policy refuses."""
     return re.findall(r'document\.getElementById\("([0-9a-f]{64})"\)', _PLOTLY_SCRIPT.read_text(encoding="utf-8"))

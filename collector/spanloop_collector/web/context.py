@@ -23,15 +23,18 @@ class PageContext(Access):
         return templating.render(self.request, self.caller, template, status, values)
 
     def redirect(self, url: str, notice: str | None = None) -> Response:
-        """The answer to a form. The next page shows the notice once."""
+        """Answer a form with a redirect. The next page shows the notice once."""
         return templating.redirect(self.request, url, notice)
 
 
 async def check_csrf(request: Request) -> None:
-    """The token in the form, or in X-CSRF-Token, must equal the cookie's. So no collector need remember it."""
+    """Refuse a request unless its token, in the form or in X-CSRF-Token, equals the cookie's.
+
+    Comparing with the cookie means that no collector has to remember the token.
+    """
     expected = request.cookies.get(templating.CSRF_COOKIE, "")
     given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf_token", "")
-    # Cookies are shared between the ports of a host, so the browser's own word on the sender counts too.
+    # Cookies are shared between the ports of a host, so the browser's Sec-Fetch-Site header must agree too.
     ours = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
     if not (ours and expected and secrets.compare_digest(ascii(given), ascii(expected))):
         raise Denied(403, "this form has expired or came from another site: go back, reload the page and try again")

@@ -136,7 +136,7 @@ def _case_page(
 
 
 def _form_fields(expected: Any) -> tuple[str, str]:
-    """An answer in words, which anyone can edit, and the rest as JSON."""
+    """Split an expected result into an answer in words, which anyone can edit, and the rest as JSON."""
     if expected is None or isinstance(expected, str):
         return expected or "", ""
     if isinstance(expected, dict) and isinstance(answer := expected.get("answer"), str) and answer.strip():
@@ -146,7 +146,10 @@ def _form_fields(expected: Any) -> tuple[str, str]:
 
 
 def _expected_from_form(answer: str, others: str, bare: bool) -> Any:
-    """`bare` keeps an expected result that was plain text so, since the evaluators that read it count on that."""
+    """Return the expected result that the form's two fields make.
+
+    With `bare`, one that was plain text stays so, since the evaluators that read it count on that.
+    """
     try:
         rest = json.loads(others) if others.strip() else None
     except (ValueError, RecursionError) as error:

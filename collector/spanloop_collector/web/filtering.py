@@ -28,15 +28,15 @@ class Filter:
     where: TraceFilter
 
     def url(self, path: str, **changes: Any) -> str:
-        """The same filter on another page, or with changes. None takes a field away."""
+        """Return the address of a page with this filter and these changes. None takes a field away."""
         return link(path, **{**self.given, **changes})
 
     def only(self, *names: str) -> Filter:
-        """Its times, and the named fields."""
+        """Return the filter with only its times and the named fields."""
         return parse_filter({key: value for key, value in self.given.items() if key in {*_TIMES, *names}})
 
     def or_recent(self, newest_ns: int) -> Filter:
-        """Where no time was asked for, the shortest period from a day up that holds the newest trace."""
+        """Unless the filter has a time, give it the shortest period from a day up that holds the newest trace."""
         if self.given.keys() & _TIMES:
             return self
         age = time.time() - newest_ns / 1e9
@@ -74,6 +74,6 @@ Filtered = Annotated[Filter, Depends(_from_address)]
 
 
 def paged(rows: Sequence[object], page: int, size: int) -> dict[str, Any]:
-    """A template's `rows`, and what its pager needs."""
+    """Return one page of `rows` for a template, and what its pager needs."""
     page = min(page, max(len(rows) - 1, 0) // size + 1)
     return {"rows": rows[(page - 1) * size : page * size], "page": page, "page_size": size, "total": len(rows)}

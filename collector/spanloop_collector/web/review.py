@@ -31,7 +31,7 @@ _NOT_FILTERS = ("queue", "about", "skip", "span", "session")
 
 @dataclass(frozen=True, slots=True)
 class Queue:
-    """As the address gives it. A trace that was opened by hand is in none, and has no `kind`."""
+    """A review queue, as the address gives it. A trace that was opened by hand is in none, and has no `kind`."""
 
     kind: QueueKind | None
     about: str  # the criterion: "overall", or a rule's name
@@ -165,7 +165,7 @@ def _page(context: PageContext, queue: Queue, **values: Any) -> Response:
 
 
 def _author(context: PageContext) -> str:
-    """People may share a key, so the name that they gave comes before the key's."""
+    """Return the name that the person gave, or else their key's, which several people may share."""
     key = context.caller.key
     return unquote(context.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
 

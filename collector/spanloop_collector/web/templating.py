@@ -37,13 +37,13 @@ _COMPRESS_FROM_BYTES = 50_000
 
 
 def link(path: str, **query: Any) -> str:
-    """A URL on this collector. Empty values are left out."""
+    """Return a URL on this collector. Empty values are left out."""
     given = {key: value for key, value in query.items() if value is not None and value != ""}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
 def segment(name: str) -> str:
-    """A user's name for something, as one part of a path."""
+    """Quote a user's name for something as one part of a path."""
     return quote(name, safe="")
 
 
@@ -96,7 +96,7 @@ def render(request: Request, caller: Caller | None, template: str, status: int, 
 
 
 def redirect(request: Request, url: str, notice: str | None = None) -> Response:
-    """To a page of this collector, whatever `url` says, since it may come from a form."""
+    """Redirect to a page of this collector, whatever `url` says, since it may come from a form."""
     local = url.startswith("/") and url[1:2] not in ("/", "\\")
     response = RedirectResponse(url if local else "/", 303)
     if notice:

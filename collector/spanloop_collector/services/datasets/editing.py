@@ -34,6 +34,8 @@ MAX_TRACES_AT_ONCE = 10_000
 
 @dataclass(frozen=True, slots=True)
 class CaseCounts:
+    """What adding cases did, and the version that it left."""
+
     version: Version
     added: int = 0
     updated: int = 0

@@ -19,7 +19,7 @@ _CASES_PER_QUERY = 1000
 
 
 class CaseFilter(BaseModel):
-    """Every field that is given must hold, by any of its values, in any letter case."""
+    """Which cases to read. Every field that is given must match by any of its values, in any letter case."""
 
     tag: list[str] = Field(default_factory=list, max_length=50)
     difficulty: list[str] = Field(default_factory=list, max_length=50)

@@ -22,7 +22,7 @@ class StoredCalibration(Calibration):
 
 
 def put_calibration(store: Store, project: str, calibration: Calibration, rule: str | None = None) -> str:
-    """Gives its id, which is the same for the same content."""
+    """Store a calibration and return its id, which is the same for the same content."""
     calibration_id = hashlib.sha256(f"{rule or ''}\n{calibration.model_dump_json()}".encode()).hexdigest()[:16]
     common = {"project": project, "calibration_id": calibration_id, "at_ns": time.time_ns()}
     findings = [
@@ -39,7 +39,7 @@ def put_calibration(store: Store, project: str, calibration: Calibration, rule: 
 def list_calibrations(
     store: Store, project: str, limit: int, after: Position | None = None, *, evaluator: str | None = None
 ) -> list[StoredCalibration]:
-    """Newest first, without their findings."""
+    """Return calibrations, newest first, without their findings."""
     before_ns, before_id = after or (2**63, "")
     rows = store.query(
         f"SELECT * FROM (SELECT {_COLUMNS} FROM calibrations WHERE project = {{project:String}}"
@@ -57,7 +57,7 @@ def list_calibrations(
 
 
 def get_calibration(store: Store, project: str, calibration_id: str) -> StoredCalibration | None:
-    """With its disagreements, less those whose traces have been deleted."""
+    """Return a calibration with its disagreements, less those whose traces have been deleted."""
     where = "WHERE project = {project:String} AND calibration_id = {id:String}"
     bound = {"project": project, "id": calibration_id}
     rows = store.query(f"SELECT {_COLUMNS} FROM calibrations {where} ORDER BY at_ns DESC LIMIT 1", **bound)
@@ -70,7 +70,7 @@ def get_calibration(store: Store, project: str, calibration_id: str) -> StoredCa
 
 
 def calibration_for(store: Store, project: str, rule: str, evaluator: str, version: str) -> StoredCalibration | None:
-    """The newest on this rule's labels, else on a file's; without its findings.
+    """Return the newest calibration on this rule's labels, or else on a file's, without its findings.
 
     Another rule's labels come from other traffic, on which the judge may err in other ways.
     """

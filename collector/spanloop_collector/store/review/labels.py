@@ -1,4 +1,4 @@
-"""People's labels. Each author's latest word on a target and a rule is the one that counts."""
+"""People's labels. Each author's latest label for a target and a rule is the one that counts."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class LabelCounts(NamedTuple):
 
 
 def put_labels(store: Store, project: str, labels: Sequence[Label]) -> None:
-    """All in one insert. Where two have the same key, the later in the list wins."""
+    """Store the labels in one insert. Where two have the same key, the later in the list wins."""
     now = time.time_ns()
     store.insert("labels", [_row(project, label, now + n, removed=False) for n, label in enumerate(labels)])
 
@@ -46,7 +46,7 @@ def list_labels(
     trace_id: str | None = None,
     author: str | None = None,
 ) -> list[StoredLabel]:
-    """Current labels, newest first."""
+    """Return the current labels, newest first."""
     given = {"rule": rule, "trace_id": trace_id, "author": author}
     where = "".join(f" AND {name} = {{{name}:String}}" for name, value in given.items() if value is not None)
     before_ns, before_id = after or (2**63, "")
@@ -63,7 +63,7 @@ def list_labels(
 
 
 def labels_of(store: Store, project: str, trace_ids: Sequence[str]) -> dict[str, list[StoredLabel]]:
-    """The current labels of those traces that have any, oldest first."""
+    """Return the current labels of those traces that have any, oldest first."""
     found: dict[str, list[StoredLabel]] = {}
     for ids in batches(trace_ids):
         sql = current_labels(" AND trace_id IN {ids:Array(String)}") + " ORDER BY at_ns"
@@ -84,12 +84,14 @@ def count_labels(store: Store, project: str, rule: str) -> LabelCounts:
 
 
 def unknown_traces(store: Store, project: str, trace_ids: Sequence[str]) -> list[str]:
+    """Return those of the traces that are not stored."""
     sql = "SELECT DISTINCT trace_id FROM spans WHERE project = {project:String} AND trace_id IN {ids:Array(String)}"
     known = {row["trace_id"] for ids in batches(trace_ids) for row in store.query(sql, project=project, ids=ids)}
     return sorted(set(trace_ids) - known)
 
 
 def current_labels(where: str) -> str:
+    """Return a query for the labels that count. `where` is empty, or more conditions that start with AND."""
     return (
         f"SELECT * EXCEPT (project, removed) FROM (SELECT * FROM labels WHERE project = {{project:String}}{where}"
         f" ORDER BY at_ns DESC LIMIT 1 BY {_KEY}) WHERE NOT removed"

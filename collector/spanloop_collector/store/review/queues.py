@@ -18,6 +18,8 @@ _TARGET = "if(session_id != '', session_id, concat(toString(trace_id), span_id))
 
 @dataclass(frozen=True, slots=True)
 class QueueItem:
+    """The trace, span or session to review next."""
+
     trace_id: str
     span_id: str
     session_id: str
@@ -37,7 +39,7 @@ def next_to_review(
     author: str,
     skip: int = 0,
 ) -> QueueItem | None:
-    """The first target that nobody has given a verdict on the criterion, after `skip` of them.
+    """Return the first target that nobody has given a verdict on the criterion, after `skip` of them.
 
     Where the criterion is a rule, and so `scored`, the targets are the spans, traces or sessions that it has judged.
     """
