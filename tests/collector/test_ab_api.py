@@ -5,6 +5,7 @@ import pytest
 
 from spanloop_collector.store.traces.feedback import add_feedback
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
+from tests.collector.online.rig import rule, scores, write_config
 from tests.harness import new_trace_id, span
 
 
@@ -68,6 +69,17 @@ def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(a
         ("prompt", ["control", "short"]),
     ]
     assert "+100.0 points" in api.cli("ab", "prompt").stdout
+
+
+def test_an_arm_that_crashes_keeps_its_crashes_in_a_rules_rate(start_collector, tmp_path):
+    api = start_collector(config=write_config(tmp_path, rule("good", on_error=True)))
+    answered = {"gen_ai.operation.name": "invoke_agent", "spanloop.output": '"fine"'}
+    crashed = {"gen_ai.operation.name": "invoke_agent", "error": "boom"}
+    api.send(*(visit(f"u{n}", "control", **answered) for n in range(10)))
+    api.send(*(visit(f"v{n}", "short", **(crashed if n % 2 else answered)) for n in range(10)))
+    scores(api, "good", 20)
+    arms = by_name(api.get("/ab/prompt"))["good"]
+    assert [(arm["value"], arm["observations"]) for arm in arms] == [(1, 10), (0.5, 10)]
 
 
 def test_the_split_is_checked_against_the_weights_that_were_recorded(api):

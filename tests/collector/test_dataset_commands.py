@@ -5,23 +5,18 @@ import time
 
 import pytest
 
-from spanloop_collector.server import Collector
-from spanloop_collector.settings import Settings
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._cases.files import read_cases
 from spanloop_evals._cases.model import dataset_version
+from tests.collector.online.rig import agent
 from tests.collector.web.samples import Visitor
 from tests.evals.runs import run_of
-from tests.harness import SPANLOOP, Api, cli, new_trace_id, span
+from tests.harness import SPANLOOP, cli, new_trace_id, span
 
 
 @pytest.fixture(scope="module")
-def api(fresh_place):
-    collector = Collector(Settings(**fresh_place(), port=0, grpc_port=0))
-    with collector.in_background() as running:
-        shared = Api(running.url)
-        shared.store = collector.store
-        yield shared
+def api(module_api):
+    return module_api
 
 
 def put(api, name, *cases):
@@ -140,6 +135,22 @@ def test_a_query_adds_traces_with_their_failures_and_earlier_turns_and_the_cases
     assert (case["input"], case["turns"]) == ({"question": "q0"}, [{"question": "q1"}])
     assert (case["source"]["failures"][0]["rule"], case["source"]["url"]) == ("status", f"{api.url}/traces/{second}")
     assert len(api.post("/deletions", {"trace_ids": [first], "dry_run": True})["cases"]["datasets"]["picked"]) == 2
+
+
+def test_an_experiments_trace_is_added_with_the_earlier_turns_of_its_own_trial(api):
+    def turn(question, index=None):
+        trial = {"spanloop.origin": "experiment", "spanloop.run.id": "r", "spanloop.case.id": "c"}
+        marks = {} if index is None else trial | {"spanloop.trial.index": index}
+        trace_id = new_trace_id()
+        api.send(agent(trace_id, "fine", "replayed", {"spanloop.input": json.dumps(question), **marks}))
+        return trace_id
+
+    turn("in production"), turn("in another trial", 0), turn("first", 1)
+    api.post("/datasets/of-a-trial/traces", {"trace_ids": [turn("second", 1), turn("again in production")]})
+    assert sorted([case["input"], *case["turns"]] for case in api.get("/datasets/of-a-trial/cases")["items"]) == [
+        ["first", "second"],
+        ["in production", "again in production"],
+    ]
 
 
 def test_a_purged_version_is_refused_unless_asked_for(api):

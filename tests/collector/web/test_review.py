@@ -118,6 +118,17 @@ def test_a_judges_criteria_are_shown_and_its_reasons_are_not(start_collector, tm
     assert "Too curt." in answer(visitor, blind, verdict="fail").text
 
 
+def test_the_page_shows_the_earlier_turns_of_the_same_agent_in_production(api):
+    send_turn(api, "opening question", session="chat", ago=40)
+    send_turn(api, "asked in a trial", session="chat", ago=30, attributes={"spanloop.origin": "experiment"})
+    send_turn(api, "give it a title", session="chat", ago=20, attributes={"gen_ai.agent.name": "make_title"})
+    reviewed = send_turn(api, "follow-up", session="chat", ago=10)
+    send_turn(api, "asked afterwards", session="chat")
+    text = reviewer(api).get(f"/review/{reviewed}").text
+    questions = ["opening question", "asked in a trial", "give it a title", "follow-up", "asked afterwards"]
+    assert [question for question in questions if question in text] == ["opening question", "follow-up"]
+
+
 def test_every_trace_is_as_likely_to_be_drawn(api):
     from scipy.stats import chisquare
 
