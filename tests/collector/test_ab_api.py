@@ -24,7 +24,7 @@ def by_name(result):
     return {metric["name"]: metric["arms"] for metric in result["metrics"]}
 
 
-def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(api):
+def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(module_api):
     call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 1000}
     old = [visit(f"u{n % 20}", "control", ms=100 + n % 20, **call) for n in range(40)]
     new = [visit(f"v{n % 20}", "short", ms=50, error="boom" if n == 0 else None) for n in range(40)]
@@ -32,14 +32,14 @@ def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(a
     others = [visit("both", "control", ms=9999), visit("both", "short"), visit("x", "short", test="other")]
     experiment = visit("u1", "short", **{"spanloop.origin": "experiment"})
     for _ in range(2):
-        api.send(*old, *new, unpriced, *others, experiment)
+        module_api.send(*old, *new, unpriced, *others, experiment)
     scores = [score(one, "fail") for one in old + new[:39]] + [score(one, "pass", revision=2) for one in new[:39]]
     scores += [score(unpriced, "pass", selected_by="feedback"), score(new[39], "error"), score(others[0], "pass")]
-    add_scores(api.store, [StoredScore(**each) for each in scores])
+    add_scores(module_api.store, [StoredScore(**each) for each in scores])
     vote = {"project": "default", "trace_id": new[1].trace_id.hex(), "user_id": "v1"}
-    add_feedback(api.store, [vote | {"feedback_id": str(n), "given_ns": n, "passed": n == 2} for n in (1, 2)])
+    add_feedback(module_api.store, [vote | {"feedback_id": str(n), "given_ns": n, "passed": n == 2} for n in (1, 2)])
 
-    result = api.get("/ab/prompt")
+    result = module_api.get("/ab/prompt")
     found = by_name(result)
     assert [(arm["arm"], arm["units"], arm["traces"]) for arm in result["arms"]] == [
         ("control", 20, 41),
@@ -63,12 +63,12 @@ def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(a
         "The rule polite met 1 evaluator error",
         "The cost of 1 trace is unknown",
     ]
-    assert by_name(api.get("/ab/prompt", control="short"))["polite"][1]["verdict"] == "worse"
-    assert [(one["test"], one["arms"]) for one in api.get("/ab")["items"]] == [
+    assert by_name(module_api.get("/ab/prompt", control="short"))["polite"][1]["verdict"] == "worse"
+    assert [(one["test"], one["arms"]) for one in module_api.get("/ab", service="test")["items"]] == [
         ("other", ["short"]),
         ("prompt", ["control", "short"]),
     ]
-    assert "+100.0 points" in api.cli("ab", "prompt").stdout
+    assert "+100.0 points" in module_api.cli("ab", "prompt").stdout
 
 
 def test_an_arm_that_crashes_keeps_its_crashes_in_a_rules_rate(start_collector, tmp_path):
@@ -82,14 +82,16 @@ def test_an_arm_that_crashes_keeps_its_crashes_in_a_rules_rate(start_collector, 
     assert [(arm["value"], arm["observations"]) for arm in arms] == [(1, 10), (0.5, 10)]
 
 
-def test_the_split_is_checked_against_the_weights_that_were_recorded(api):
+def test_the_split_is_checked_against_the_weights_that_were_recorded(module_api):
     def traffic(test, shares):
         return [visit(f"u{n}", "b" if n % 10 == 0 else "a", test=test, shares=shares) for n in range(100)]
 
-    api.send(*traffic("a/canary", {"a": 0.9, "b": 0.1}), *traffic("lossy", {"a": 0.5, "b": 0.5}))
-    api.send(*traffic("odd", {"a": "most", "b": -1}))
-    assert api.get("/ab/a/canary")["warnings"] == []
-    assert "Uneven split: a 90.0% (meant 50.0%)" in api.get("/ab/lossy")["warnings"][0]
-    assert api.get("/ab/odd")["uneven_split"]
+    module_api.send(
+        *traffic("a/canary", {"a": 0.9, "b": 0.1}), *traffic("lossy", {"a": 0.5, "b": 0.5}), service="split"
+    )
+    module_api.send(*traffic("odd", {"a": "most", "b": -1}), service="split")
+    assert module_api.get("/ab/a/canary")["warnings"] == []
+    assert "Uneven split: a 90.0% (meant 50.0%)" in module_api.get("/ab/lossy")["warnings"][0]
+    assert module_api.get("/ab/odd")["uneven_split"]
     paths = "lossy?service=nobody", "lossy?control=c"
-    assert [api.http.get(f"/api/v1/ab/{path}").status_code for path in paths] == [404, 422]
+    assert [module_api.http.get(f"/api/v1/ab/{path}").status_code for path in paths] == [404, 422]

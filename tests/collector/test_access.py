@@ -12,6 +12,12 @@ from tests.harness import PROTOBUF, Api, cli, free_port, new_trace_id, request, 
 OPEN_PATHS = {"/healthz", "/readyz", "/openapi.json"}
 
 
+@pytest.fixture(scope="module")
+def with_keys(start_module_collector):
+    """A collector for the tests that make keys. `module_api` has none, and so ignores a key that is sent."""
+    return start_module_collector()
+
+
 def key(api, *scopes, **more):
     return api.post("/keys", {"scopes": scopes, **more})["secret"]
 
@@ -34,15 +40,15 @@ def ingest(api, **headers):
         ({"x-forwarded-for": "192.0.2.1"}, 401),
     ],
 )
-def test_loopback_needs_no_key_but_refuses_strangers(api, headers, status):
-    assert ingest(api, **headers) == status
-    assert api.http.get("/api/v1/stats", headers=headers).status_code == status
+def test_loopback_needs_no_key_but_refuses_strangers(module_api, headers, status):
+    assert ingest(module_api, **headers) == status
+    assert module_api.http.get("/api/v1/stats", headers=headers).status_code == status
 
 
-def test_scopes(api):
+def test_scopes(with_keys):
     allowed = {}
     for scope in ("ingest", "read", "write", "admin"):
-        holder = Api(api.url, key(api, scope))
+        holder = Api(with_keys.url, key(with_keys, scope))
         allowed[scope] = [ingest(holder), *(holder.http.get(f"/api/v1/{p}").status_code for p in ("stats", "keys"))]
     assert allowed == {
         "ingest": [200, 403, 403],
@@ -64,13 +70,13 @@ def test_a_key_sees_only_its_project(api):
     assert bank.http.post("/api/v1/keys", json={"scopes": ["read"], "project": "shop"}).status_code == 403
 
 
-def test_keys_are_stored_hashed_and_can_be_revoked(api):
-    secret = api.cli("keys", "create", "--scope", "ingest", "--name", "web").stdout.strip()
-    assert secret[4:] not in str(api.store.query("SELECT * FROM api_keys"))
-    assert ingest(Api(api.url, secret)) == 200
-    key_id = re.search(r"(\w{12}) +default +web +ingest", api.cli("keys", "list").stdout)[1]
-    assert api.cli("keys", "revoke", key_id).returncode == 0
-    assert ingest(Api(api.url, secret)) == 401
+def test_keys_are_stored_hashed_and_can_be_revoked(with_keys):
+    secret = with_keys.cli("keys", "create", "--scope", "ingest", "--name", "web").stdout.strip()
+    assert secret[4:] not in str(with_keys.store.query("SELECT * FROM api_keys"))
+    assert ingest(Api(with_keys.url, secret)) == 200
+    key_id = re.search(r"(\w{12}) +default +web +ingest", with_keys.cli("keys", "list").stdout)[1]
+    assert with_keys.cli("keys", "revoke", key_id).returncode == 0
+    assert ingest(Api(with_keys.url, secret)) == 401
 
 
 def test_keys_are_paged_like_any_list(api):
@@ -104,16 +110,16 @@ def test_with_keys_on_every_face_asks_for_one(tmp_path):
             assert export(body, metadata=[("authorization", f"Bearer {secret}")]) == b""
 
 
-def test_a_large_body_is_read_only_from_a_caller_who_may_write(api):
-    reader = Api(api.url, key(api, "read"))
+def test_a_large_body_is_read_only_from_a_caller_who_may_write(with_keys):
+    reader = Api(with_keys.url, key(with_keys, "read"))
     assert reader.http.post("/api/v1/labels", content=b"not JSON" * 10**4).status_code == 403
-    with upload(api, MAX_BYTES + 1, "/api/v1/labels") as link:
+    with upload(with_keys, MAX_BYTES + 1, "/api/v1/labels") as link:
         link.sendall(b"[")
         assert link.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def test_the_collector_does_not_trace_itself(api):
+def test_the_collector_does_not_trace_itself(module_api):
     with spanloop.testing.capture() as made:
-        assert ingest(api) == 200
-        api.get("/stats")
+        assert ingest(module_api) == 200
+        module_api.get("/stats")
     assert made == []

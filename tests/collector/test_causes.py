@@ -22,6 +22,14 @@ from tests.harness import Api
 from tests.scripted_model import ScriptedModel, refusal
 
 
+@pytest.fixture
+def api(module_api):
+    """The module's collector, with no labels and no causes."""
+    for table in ("labels", "cause_changes", "cause_notes"):
+        module_api.store.command(f"TRUNCATE TABLE {module_api.store.location.physical(table)}")
+    return module_api
+
+
 def write_notes(api, *texts, **fields):
     """A failed trace for each text. Gives the notes."""
     ids = send(api, *["wrong"] * len(texts))

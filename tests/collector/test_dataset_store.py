@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -26,12 +27,27 @@ from spanloop_collector.store.admin.deletions import Holders
 from spanloop_collector.store.datasets.changes import Change
 from spanloop_collector.store.datasets.runs import list_runs, stored_run
 from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.engine.opening import open_store
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._cases.model import Case, case_line, dataset_version, diff_cases
 from spanloop_evals._experiments.runs import Run, RunCase, Trial
 from spanloop_evals._traces.model import Trace
 
 P, D = "default", "failures"
+
+
+@pytest.fixture(scope="module")
+def module_store(fresh_place):
+    with closing(open_store(**fresh_place())) as opened:
+        yield opened
+
+
+@pytest.fixture
+def store(module_store):
+    """The module's store with no datasets or runs, through a new handle, which is a new writer."""
+    for table in ("dataset_changes", "dataset_versions", "runs", "deletions"):
+        module_store.command(f"TRUNCATE TABLE {module_store.location.physical(table)}")
+    return Store(module_store.location)
 
 
 def trace(number, **fields):

@@ -54,19 +54,19 @@ def test_every_page_needs_a_key_and_every_form_a_token(start_collector):
             assert stranger.get(url).reply.url.path == "/sign-in", path
 
 
-def test_a_form_from_another_site_is_refused_even_with_the_token(api):
-    trace_id, visitor = send_turn(api), Visitor(api)
+def test_a_form_from_another_site_is_refused_even_with_the_token(module_api):
+    trace_id, visitor = send_turn(module_api), Visitor(module_api)
     fields = {"trace_id": trace_id, "dataset": "picked"}
     assert visitor.http.post("/datasets", data={**fields, "csrf_token": ""}).status_code == 403
     fields["csrf_token"] = visitor.get("/sign-in").values("value", name="csrf_token")[0]
     for headers in ({"origin": "http://example.test"}, {"sec-fetch-site": "same-site"}):
         assert visitor.http.post("/datasets", data=fields, headers=headers).status_code == 403
-    assert api.get("/datasets")["items"] == []
-    assert visitor.http.post("/datasets", data=fields, headers={"origin": api.url}).status_code == 200
+    assert module_api.get("/datasets")["items"] == []
+    assert visitor.http.post("/datasets", data=fields, headers={"origin": module_api.url}).status_code == 200
 
 
-def test_people_get_failures_as_pages_and_programs_as_json(api, monkeypatch):
-    visitor = Visitor(api)
+def test_people_get_failures_as_pages_and_programs_as_json(module_api, monkeypatch):
+    visitor = Visitor(module_api)
     for path, status, words in [
         ("/nowhere", 404, "there is no page at this address"),
         (f"/traces/{'0' * 32}", 404, "it has not arrived yet"),
@@ -90,7 +90,7 @@ def test_people_get_failures_as_pages_and_programs_as_json(api, monkeypatch):
     def down(*args, **kwargs):
         raise StoreError("password=hunter2")
 
-    monkeypatch.setattr(api.store, "query", down)
+    monkeypatch.setattr(module_api.store, "query", down)
     page = visitor.get("/traces")
     assert (page.status, page.reply.headers["retry-after"]) == (503, "1")
     assert "The store is not answering" in page.text and "hunter2" not in page.text

@@ -118,25 +118,26 @@ def test_a_judges_criteria_are_shown_and_its_reasons_are_not(start_collector, tm
     assert "Too curt." in answer(visitor, blind, verdict="fail").text
 
 
-def test_the_page_shows_the_earlier_turns_of_the_same_agent_in_production(api):
-    send_turn(api, "opening question", session="chat", ago=40)
-    send_turn(api, "asked in a trial", session="chat", ago=30, attributes={"spanloop.origin": "experiment"})
-    send_turn(api, "give it a title", session="chat", ago=20, attributes={"gen_ai.agent.name": "make_title"})
-    reviewed = send_turn(api, "follow-up", session="chat", ago=10)
-    send_turn(api, "asked afterwards", session="chat")
-    text = reviewer(api).get(f"/review/{reviewed}").text
+def test_the_page_shows_the_earlier_turns_of_the_same_agent_in_production(module_api):
+    send_turn(module_api, "opening question", session="chat", ago=40)
+    send_turn(module_api, "asked in a trial", session="chat", ago=30, attributes={"spanloop.origin": "experiment"})
+    send_turn(module_api, "give it a title", session="chat", ago=20, attributes={"gen_ai.agent.name": "make_title"})
+    reviewed = send_turn(module_api, "follow-up", session="chat", ago=10)
+    send_turn(module_api, "asked afterwards", session="chat")
+    text = reviewer(module_api).get(f"/review/{reviewed}").text
     questions = ["opening question", "asked in a trial", "give it a title", "follow-up", "asked afterwards"]
     assert [question for question in questions if question in text] == ["opening question", "follow-up"]
 
 
-def test_every_trace_is_as_likely_to_be_drawn(api):
+def test_every_trace_is_as_likely_to_be_drawn(module_api):
     from scipy.stats import chisquare
 
     ids = [f"{number:032x}" for number in range(1, 5)]
-    api.send(*map(agent, ids))
+    module_api.send(*map(agent, ids), service="drawn")
+    where = TraceFilter(service="drawn")
     options = {"criterion": "overall", "scored": False}
     drawn = [
-        next_to_review(api.store, "default", "random", TraceFilter(), author=str(author), **options).trace_id
+        next_to_review(module_api.store, "default", "random", where, author=str(author), **options).trace_id
         for author in range(40)
     ]
     assert chisquare([drawn.count(id) for id in ids]).pvalue > 0.01
@@ -153,15 +154,15 @@ def test_a_key_names_the_author_and_must_allow_writing(start_collector, scope):
     assert visitor.submit(f"/review/{trace_id}", verdict="pass").status == (200 if scope == "write" else 403)
 
 
-def test_bad_answers_are_refused_and_text_stays_text(api):
-    trace_id = send_markup(api)
+def test_bad_answers_are_refused_and_text_stays_text(module_api):
+    trace_id = send_markup(module_api)
     path = f"/review/{trace_id}"
-    assert "needs its author" in Visitor(api).submit(path, verdict="pass").text
-    visitor = reviewer(api, MARKUP)
+    assert "needs its author" in Visitor(module_api).submit(path, verdict="pass").text
+    visitor = reviewer(module_api, MARKUP)
     for fields in ({"verdict": "maybe"}, {"note": "x" * 20_001}, {"verdict": "pass", "probability": "2"}):
         assert visitor.submit(path, **fields).status == 422
     assert visitor.submit(f"/review/{'0' * 32}", verdict="pass").status == 404
     assert visitor.get(path, span="nope").status == 404
-    assert api.get("/labels")["items"] == []
+    assert module_api.get("/labels")["items"] == []
     for page in (visitor.submit(path, verdict="fail", note=MARKUP), visitor.get("/review", about=MARKUP, tag=MARKUP)):
         assert MARKUP in page.text and "intruder" not in page.values("id")
