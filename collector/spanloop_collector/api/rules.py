@@ -15,7 +15,8 @@ from spanloop_collector.http.context import Access, CanAdminister, CanRead, Trac
 from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
 from spanloop_collector.services.backfills import BackfillStatus, backfill_status, new_backfill
 from spanloop_collector.services.explanations import Explanation, explain_trace
-from spanloop_collector.services.rule_status import DEFAULT_RANGE_NS, RatePoint, RuleStatus, rate_series, rule_statuses
+from spanloop_collector.services.pass_rates import RatePoint, rate_series
+from spanloop_collector.services.rule_status import DEFAULT_RANGE_NS, RuleStatus, rule_statuses
 from spanloop_collector.store.rules.alerts import Incident, list_alerts
 from spanloop_collector.store.rules.versions import (
     SECOND_NS,

@@ -11,7 +11,8 @@ from spanloop_collector.services.datasets.from_rules import RuleContribution, re
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.scores import StoredScore, scores_of_subjects
+from spanloop_collector.store.rules.results import scores_of_subjects
+from spanloop_collector.store.traces.scores import StoredScore
 from spanloop_evals._evaluation import needs_earlier_turns
 from spanloop_evals._traces import earlier_turns
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from spanloop_collector.services.pass_rates import tallies
 from spanloop_collector.services.rule_status import overdue, trouble
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import alerts
@@ -87,11 +88,11 @@ def pass_rate_drop(look: Look, rule: RuleVersion) -> Iterator[Sign]:
     topic = Topic(rule.project, "pass_rate", rule.rule)
     for windows in (1, SLOW_WINDOWS):
         edge_ns = look.now_ns - windows * look.window_ns
-        if not (recent := rule_figures.tallies(look.store, rule, edge_ns, look.now_ns)):
+        if not (recent := tallies(look.store, rule, edge_ns, look.now_ns)):
             continue
-        earlier = rule_figures.tallies(look.store, rule, edge_ns - EARLIER_WINDOWS * look.window_ns, edge_ns)
-        key, tries = (0, rule.version), 2 * look.looks_a_minute
-        if drop := find_drop(earlier.get(key, []), recent[key], ongoing=topic in look.ongoing, windows=tries):
+        earlier = tallies(look.store, rule, edge_ns - EARLIER_WINDOWS * look.window_ns, edge_ns)
+        tries = 2 * look.looks_a_minute
+        if drop := find_drop(earlier, recent, ongoing=topic in look.ongoing, windows=tries):
             summary = (
                 f"The pass rate of {rule.rule} fell from {drop.earlier:.1%} (of {drop.earlier_n:,})"
                 f" to {drop.recent:.1%} (of {drop.recent_n:,})"

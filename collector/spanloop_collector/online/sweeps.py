@@ -18,6 +18,7 @@ from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules import scan, targets
 from spanloop_collector.store.rules import versions as rules
+from spanloop_collector.store.rules.results import mark_as_sampled
 from spanloop_collector.store.rules.scan import Candidate, Pulse
 from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Reach, Shard
 
@@ -86,6 +87,8 @@ class Sweeps:
             self._store, self._rule, reach, self._shard, sweep.after, high_ns, sweep.wait_ns, size, sweep.only
         )
         yield self._due(sweep, found)
+        if sweep.backfill and not sweep.backfill.errors_only:
+            mark_as_sampled(self._store, sweep.backfill, [each.subject for each in found])
         full = len(found) == size
         sweep.after = found[-1][:2] if full else (high_ns + 1, "")
         sweep.behind = full or high_ns < limit_ns

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from spanloop_collector.services import review
 from spanloop_collector.services.budgets import has_budget, spent_today
+from spanloop_collector.services.pass_rates import tallies
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.targets import CONDITIONS, OUTCOMES, funnel
@@ -62,12 +63,6 @@ class RuleStatus(BaseModel):
     corrected: Correction = Field(description="The same, corrected for the errors that a calibration found")
 
 
-class RatePoint(BaseModel):
-    start_ns: int
-    version: str
-    pass_rate: Estimate
-
-
 def rule_statuses(
     store: Store, project: str, since_ns: int | None = None, until_ns: int = END_OF_TIME_NS, name: str | None = None
 ) -> list[RuleStatus]:
@@ -77,12 +72,6 @@ def rule_statuses(
     marks = progress(store, project)
     rules = [rule for rule in current_rules(store, project) if name in (None, rule.rule)]
     return [_status(store, rule, marks, max(since_ns, 0), until_ns) for rule in rules]
-
-
-def rate_series(store: Store, rule: RuleVersion, since_ns: int, until_ns: int, bucket_seconds: int) -> list[RatePoint]:
-    """A point for each bucket and evaluator version that has verdicts. Buckets are counted from the Unix epoch."""
-    found = rule_figures.tallies(store, rule, since_ns, until_ns, bucket_seconds * SECOND_NS, any_version=True)
-    return [RatePoint(start_ns=ns, version=version, pass_rate=pass_rate(rows)) for (ns, version), rows in found.items()]
 
 
 def overdue(store: Store, rule: RuleVersion, marks: list[Row]) -> list[tuple[int, str]]:
@@ -113,8 +102,7 @@ def _status(store: Store, rule: RuleVersion, marks: list[Row], since_ns: int, un
         errors += [(row["scored_ns"], row["reason"]) for row in rule_figures.latest(store, rule, "error", since_ns, 1)]
     last_error_ns, last_error = max(errors, default=(None, None))
 
-    verdicts = rule_figures.tallies(store, rule, since_ns, until_ns) if counts["pass"] + counts["fail"] else {}
-    estimate = pass_rate(verdicts.get((0, rule.version), []))
+    estimate = pass_rate(tallies(store, rule, since_ns, until_ns) if counts["pass"] + counts["fail"] else [])
     return RuleStatus(
         name=rule.rule,
         level=rule.level,

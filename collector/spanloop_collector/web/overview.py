@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from spanloop_collector.services.pass_rates import tallies
 from spanloop_collector.store.engine.connection import Row
-from spanloop_collector.store.rules.figures import tallies
 from spanloop_collector.store.rules.versions import RuleVersion, current_rules
 from spanloop_collector.store.traces import browse, metrics
 from spanloop_collector.store.traces.filters import time_range
@@ -57,7 +57,7 @@ def _rules(
     return [
         (
             rule,
-            pass_rate(tallies(context.store, rule, *time_range(chosen.where)).get((0, rule.version), [])),
+            pass_rate(tallies(context.store, rule, *time_range(chosen.where))),
             pass_rate_chart(context, rule, chosen, extent),
         )
         for rule in rules

@@ -8,7 +8,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from spanloop_collector.api.rules import rule_named
-from spanloop_collector.services.rule_status import RatePoint, rate_series, rule_statuses
+from spanloop_collector.services.pass_rates import RatePoint, rate_series
+from spanloop_collector.services.rule_status import rule_statuses
 from spanloop_collector.store.review.calibrations import calibration_for, get_calibration
 from spanloop_collector.store.rules.alerts import list_alerts
 from spanloop_collector.store.rules.versions import RuleVersion

@@ -1,9 +1,15 @@
 """A config, evaluators and traffic for the tests of online rules."""
 
+import asyncio
 import hashlib
 import json
 import textwrap
+from contextlib import contextmanager
+from dataclasses import replace
 
+from prometheus_client import CollectorRegistry
+
+from spanloop_collector.online.service import Online
 from spanloop_collector.settings import Intervals
 from spanloop_collector.store.rules.versions import RuleVersion
 from tests.harness import new_trace_id, span, wait_for
@@ -75,6 +81,17 @@ def write_config(directory, *tables, online=QUICK):
         (directory / "evals.py").write_text(EVALS)
     (directory / "spanloop.toml").write_text("\n".join([online, *map(textwrap.dedent, tables)]))
     return directory / "spanloop.toml"
+
+
+@contextmanager
+def evaluating(store, config, shard=(0, 1)):
+    """Run one shard of the rules on a store, as a worker does. With no shard, it is a collector on a server."""
+    online = Online(store, config, CollectorRegistry(), "http://collector", replace(FAST, overlap=5), shard)
+    asyncio.run(online.start())
+    try:
+        yield
+    finally:
+        asyncio.run(online.stop())
 
 
 def agent(trace_id, output="fine", session=None, attributes=None, **options):

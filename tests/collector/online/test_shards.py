@@ -1,31 +1,15 @@
 """Several evaluating services on one store, and the arithmetic that keeps them apart."""
 
-import asyncio
 import random
-from contextlib import contextmanager
-from dataclasses import replace
 from types import SimpleNamespace
 
-from prometheus_client import CollectorRegistry
-
-from spanloop_collector.online.service import Online
 from spanloop_collector.services.budgets import affordable_rate
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.rules.figures import Spent
 from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Shard, watermark
 from spanloop_collector.store.traces import spans
-from tests.collector.online.rig import FAST, rule, scores, send, write_config
+from tests.collector.online.rig import evaluating, rule, scores, send, write_config
 from tests.harness import wait_for
-
-
-@contextmanager
-def evaluating(store, config, shard):
-    online = Online(store, config, CollectorRegistry(), "http://collector", replace(FAST, overlap=5), shard)
-    asyncio.run(online.start())
-    try:
-        yield
-    finally:
-        asyncio.run(online.stop())
 
 
 def test_shards_split_the_work_through_a_new_count_an_outage_and_a_slow_insert(tmp_path, api, monkeypatch):

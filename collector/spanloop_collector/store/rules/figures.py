@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanloop_collector.store.engine.connection import Row, Store
@@ -45,34 +46,47 @@ def usual_cost(store: Store, rule: RuleVersion) -> Row:
     )[0]
 
 
-def tallies(
-    store: Store, rule: RuleVersion, since_ns: int, until_ns: int, bucket_ns: int = 0, any_version: bool = False
-) -> dict[tuple[int, str], list[Tally]]:
-    """Verdicts on hash-selected traffic first received in a range, by the start of their bucket and by version.
+class Coverage(NamedTuple):
+    """The traffic that a backfill has been through: first received in a range, and settled by a time."""
 
-    Where a backfill went over the same time at a higher rate, everything there had that higher chance, whether it
-    was scored live, for an error, or by the backfill.
+    backfill_id: str
+    version: str
+    sample: float
+    since_ns: int
+    until_ns: int
+    settled_by_ns: int
+
+
+def count_verdicts(
+    store: Store, rule: RuleVersion, backfilled: Sequence[Coverage], since_ns: int, until_ns: int, bucket_ns: int
+) -> dict[tuple[int, str], list[Tally]]:
+    """Count the verdicts on sampled traffic first received in a range, by the start of their bucket and by version.
+
+    A subject's chance is the higher of the rate that selected it live, and that of a backfill which covers it. It is
+    counted if its draw is under that chance, whichever of them, or an error or a thumbs-down, led to its score.
     """
-    scores = current(_SINCE, "subject, version, outcome, selected_by, probability, draw, received_ns")
+    targets = f"""
+        SELECT subject, argMax((toString(version), toString(outcome), received_ns, draw), (revision, scored_ns)) AS now,
+            min(settled_ns) AS first_settled_ns, groupArray((toString(version), backfill_id)) AS makers,
+            groupArrayIf((toString(version), probability), selected_by = 'hash' AND NOT over_budget
+                AND NOT has(backfills.1, backfill_id)) AS live
+        FROM scores WHERE project = {{project:String}} AND {_SINCE} GROUP BY subject, span_id"""
+    # The evaluator can be edited while a backfill runs. The new version is covered where the backfill scored with it.
+    covers = "(b.2 = now.1 OR has(makers, (now.1, b.1))) AND now.3 >= b.4 AND now.3 < b.5 AND first_settled_ns <= b.6"
     rows = store.query(
         f"""
-        WITH (
-            SELECT groupArray((since_ns, until_ns, version, sample)) FROM (
-                SELECT * FROM backfills WHERE {OF_RULE} ORDER BY at_ns DESC LIMIT 1 BY backfill_id)
-            WHERE NOT errors_only AND NOT cancelled
-        ) AS refills
+        WITH {{backfills:Array(Tuple(String, String, Float64, UInt64, UInt64, UInt64))}} AS backfills
         SELECT start_ns, version, chance, scored, passed, count() AS units FROM (
-            SELECT version, count() AS scored, countIf(outcome = 'pass') AS passed, min(received_ns) AS at_ns,
+            SELECT now.1 AS version, count() AS scored, countIf(now.2 = 'pass') AS passed, min(now.3) AS at_ns,
                 if({{bucket_ns:UInt64}} = 0, 0, at_ns - at_ns % greatest({{bucket_ns:UInt64}}, 1)) AS start_ns,
-                greatest(maxIf(probability, selected_by = 'hash'), arrayMax(
-                    b -> if(at_ns >= b.1 AND at_ns < b.2 AND version = b.3, b.4, 0), refills)) AS chance
-            FROM ({scores})
-            WHERE received_ns >= {{since_ns:UInt64}} AND received_ns < {{until_ns:UInt64}}
-                AND outcome IN ('pass', 'fail') {"" if any_version else "AND version = {version:String}"}
-            GROUP BY subject, version HAVING min(draw) < chance)
+                max(greatest(arrayMax(s -> if(s.1 = now.1, s.2, 0), live),
+                    arrayMax(b -> if({covers}, b.3, 0), backfills))) AS chance
+            FROM ({targets})
+            WHERE now.3 >= {{since_ns:UInt64}} AND now.3 < {{until_ns:UInt64}} AND now.2 IN ('pass', 'fail')
+            GROUP BY subject, version HAVING min(now.4) < chance)
         GROUP BY ALL ORDER BY start_ns, version""",
         **rule.key,
-        version=rule.version,
+        backfills=list(map(tuple, backfilled)),
         since_ns=max(since_ns, 0),
         until_ns=until_ns,
         bucket_ns=bucket_ns,
@@ -85,11 +99,11 @@ def tallies(
 
 def latest(store: Store, rule: RuleVersion, outcome: str, since_ns: int, limit: int, live: bool = False) -> list[Row]:
     """The newest current scores with an outcome, one for each trace; if `live`, not those of a backfill."""
-    scores = current(_SINCE, "trace_id, scored_ns, outcome, reason, backfill_id")
+    scores = current(f"{_SINCE} AND backfill_id = ''" if live else _SINCE, "trace_id, scored_ns, outcome, reason")
     return store.query(
         f"""
         SELECT trace_id, scored_ns, reason FROM ({scores})
-        WHERE outcome = {{outcome:String}} {"AND backfill_id = ''" if live else ""}
+        WHERE outcome = {{outcome:String}}
         ORDER BY scored_ns DESC LIMIT 1 BY trace_id LIMIT {{limit:UInt32}}""",
         **rule.key,
         outcome=outcome,

@@ -147,7 +147,7 @@ def _select(
     """Query the targets in a scope. For a backfill, all of them fall under the rule as it is now."""
     waits = {"quiet_ns": rule.quiet_ns, "rootless_quiet_ns": rule.rootless_quiet_ns}
     parameters = {**rule.key, **waits, "level": rule.level, "listed_ns": 0, **(asdict(backfill) if backfill else {})}
-    parameters |= more
+    parameters |= {"version": rule.version, **more}
     traces = _traces(current_arrivals(store, parameters, scope.arrivals), feedback, top=rule.level != "span")
     targets = _targets(rule, traces, scope.spans, scope.scores, as_now=backfill is not None)
     return store.query(f"SELECT {columns} FROM ({targets}) WHERE {scope.targets} AND {condition}", **parameters)

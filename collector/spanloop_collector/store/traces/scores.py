@@ -13,12 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion
 from spanloop_evals._evaluation import Level, Outcome
 
 Position = tuple[int, str]  # when a score was made, and its id
 
-_FIELDS = (
+SCORE_FIELDS = (
     "project, rule, subject, span_id, revision, scored_ns, received_ns, settled_ns, level, trace_id, session_id,"
     " evaluator, version, guardrail, selected_by, probability, draw, backfill_id, over_budget, outcome, value, reason,"
     " category, cost_usd"
@@ -76,7 +75,7 @@ class ScoreFilter(BaseModel):
     selected_by: Literal["hash", "error", "feedback"] | None = None
 
 
-def current(condition: str = "1", columns: str = _FIELDS) -> str:
+def current(condition: str = "1", columns: str = SCORE_FIELDS) -> str:
     """A query for the current scores of `{project}`. The condition must take all of a target's rows or none."""
     return f"""
         SELECT {columns} FROM scores WHERE project = {{project:String}} AND {condition}
@@ -98,18 +97,13 @@ def scores_of_traces(
 ) -> dict[str, list[StoredScore]]:
     """Current scores by trace id. A session's score is with its last trace."""
     among = "trace_id IN {ids:Array(String)}"
-    scores = current(_same_subject(among), f"{_FIELDS}, details" if details else _FIELDS)
+    scores = current(_same_subject(among), f"{SCORE_FIELDS}, details" if details else SCORE_FIELDS)
     found = defaultdict(list)
     for ids in batches(trace_ids):
         sql = f"SELECT *, {_SCORE_ID} AS score_id FROM ({scores}) WHERE {among} ORDER BY rule, span_id"
         for row in store.query(sql, project=project, ids=ids):
-            found[row["trace_id"]].append(_score(row))
+            found[row["trace_id"]].append(read_score(row))
     return dict(found)
-
-
-def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[StoredScore]:
-    sql = current(f"{OF_RULE} AND subject IN {{ids:Array(String)}}")
-    return [_score(row) for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
 
 
 def list_scores(
@@ -133,11 +127,11 @@ def list_scores(
         limit=limit,
     )
     if not details:
-        return [_score(row) for row in rows]
+        return [read_score(row) for row in rows]
     # A judge's prompts are long, so they are read for one page and never sorted.
     whole = scores_of_traces(store, project, list({row["trace_id"] for row in rows}), details=True)
     kept = {score.score_id: score.details for scores in whole.values() for score in scores}
-    return [replace(_score(row), details=kept.get(row["score_id"])) for row in rows]
+    return [replace(read_score(row), details=kept.get(row["score_id"])) for row in rows]
 
 
 def _same_subject(condition: str) -> str:
@@ -151,7 +145,7 @@ def _row(score: StoredScore) -> Row:
     return row
 
 
-def _score(row: Row) -> StoredScore:
+def read_score(row: Row) -> StoredScore:
     row["span_id"], row["session_id"] = row["span_id"] or None, row["session_id"] or None
     if "details" in row:
         row["details"] = orjson.loads(row["details"])

@@ -1,0 +1,35 @@
+"""One rule's stored scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from spanloop_collector.store.engine.batches import batches
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
+from spanloop_collector.store.traces.scores import StoredScore, current, read_score
+
+_OF_SUBJECTS = f"{OF_RULE} AND subject IN {{ids:Array(String)}}"
+
+
+def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[StoredScore]:
+    sql = current(_OF_SUBJECTS)
+    return [read_score(row) for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
+
+
+def mark_as_sampled(store: Store, backfill: Backfill, subjects: Sequence[str]) -> None:
+    """Record that a backfill drew those of these subjects which were already scored for an error or a thumbs-down.
+
+    Their verdicts are stored again, without being evaluated again. A figure that takes the hash-selected scores, as
+    an A/B test does, would otherwise get the backfill's passes and miss these failures.
+    """
+    sql = f"""
+        SELECT * FROM ({current(_OF_SUBJECTS, "*")})
+        WHERE selected_by != 'hash' AND outcome IN ('pass', 'fail') AND version = {{version:String}}
+            AND draw < {{sample:Float64}} AND received_ns >= {{since_ns:UInt64}} AND received_ns < {{until_ns:UInt64}}
+            AND settled_ns <= {{created_ns:UInt64}}"""
+    sampled = {"selected_by": "hash", "probability": backfill.sample, "backfill_id": backfill.backfill_id}
+    for ids in batches(subjects):
+        rows = store.query(sql, **asdict(backfill), ids=ids)
+        store.insert("scores", [{**row, **sampled, "scored_ns": row["scored_ns"] + 1} for row in rows])
