@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job
@@ -11,10 +12,10 @@ from spanloop_collector.services.datasets.from_rules import RuleContribution, re
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.rules.results import scores_of_subjects
+from spanloop_collector.store.rules.results import score_history
 from spanloop_collector.store.traces.scores import StoredScore
 from spanloop_evals._evaluation import needs_earlier_turns
-from spanloop_evals._traces import earlier_turns
+from spanloop_evals._traces import agent_view, earlier_turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +26,16 @@ class _Standing:
     failures: list[StoredScore]
     kept: bool  # it passed, and is in the regression set's share
     rank: int
+    scored_trace_ids: set[str]  # a session's case can be on any turn that was once its last
 
 
 def record_cases(
     store: Store, cache: TraceCache, live: LiveRule, base_url: str, scored: list[tuple[Job, StoredScore]]
 ) -> None:
-    """Call before storing the scores: a crash between the two repeats both, and this is safe to repeat."""
+    """Add, replace or withdraw the cases of newly scored targets.
+
+    Call this before storing the scores. A crash between the two repeats both, and this is safe to repeat.
+    """
     rule = live.source.rule
     if not rule.dataset and not rule.regression_dataset:
         return
@@ -42,7 +47,7 @@ def record_cases(
 
     parts: dict[str, list[RuleContribution]] = defaultdict(list)
     for each in standings:
-        trace, replaced = each.job.scene.trace, each.job.target["scored_trace_id"]
+        trace = each.job.scene.trace
         earlier = turns.get(trace.trace_id, ())
         for dataset in filter(None, {rule.dataset, rule.regression_dataset}):
             belongs = (each.failures and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
@@ -50,26 +55,50 @@ def record_cases(
             veto = bool(each.failures) and dataset != rule.dataset
             parts[dataset].append(RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
             if rule.level == "session":  # its case moves on to its latest trace
-                former = {replaced, *(turn.trace_id for turn in each.job.scene.earlier)} - {"", trace.trace_id}
-                parts[dataset] += [RuleContribution(rule.name, id, each.rank) for id in former]
+                former = {*each.scored_trace_ids, *(turn.trace_id for turn in each.job.scene.earlier)}
+                parts[dataset] += [RuleContribution(rule.name, id, each.rank) for id in former - {trace.trace_id}]
     for dataset, its_parts in parts.items():
         record_contributions(store, rule.project, dataset, its_parts)
 
 
 def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_Standing]:
+    """Return a standing for each subject whose cases may change.
+
+    An error or a skip for want of budget says nothing about the agent, so the target's result before it still holds.
+    """
     rule = live.source.rule
-    jobs = {score.subject: job for job, score in scored}
+    jobs = {score.subject: job for job, score in scored if score.is_conclusive}
     # A trace's other spans may have been scored a moment ago, or not be among those that a backfill retries.
-    others = scores_of_subjects(store, live.stored, list(jobs)) if rule.level == "span" else []
-    by_subject: dict[str, dict[str | None, StoredScore]] = defaultdict(dict)
-    for score in [*others, *(score for _, score in scored)]:
-        by_subject[score.subject][score.span_id] = score
+    stored = [] if rule.level == "trace" else score_history(store, live.stored, list(jobs))
+    old, new = _by_subject(stored), _by_subject(score for _, score in scored)
     standings = []
     for subject, job in jobs.items():
-        scores, target = by_subject[subject].values(), job.target
-        outcomes = {score.outcome for score in scores} - {"skipped"}
+        history, target = old[subject] + new[subject], job.target
+        failures = _failures(history)
+        undecided = not all(score.is_conclusive for score in _latest(history))
+        if undecided and not failures and not _failures(old[subject]):
+            continue
+        passed = {score.outcome for score in _latest(history)} - {"skipped"} == {"pass"} and not undecided
         drawn = target["selected_by"] == "hash" and target["draw"] < target["probability"] * rule.regression_share
-        failures = sorted((score for score in scores if score.outcome == "fail"), key=lambda score: score.span_id or "")
-        kept = bool(rule.regression_dataset) and drawn and outcomes == {"pass"}
-        standings.append(_Standing(job, failures, kept, max(score.scored_ns for score in scores)))
+        # The spans that a rule looks at can pass in a trace that crashed.
+        kept = bool(rule.regression_dataset) and drawn and passed and not agent_view(job.scene.trace).error
+        rank = max(score.scored_ns for score in history)
+        standings.append(_Standing(job, failures, kept, rank, {score.trace_id for score in history}))
     return standings
+
+
+def _by_subject(scores: Iterable[StoredScore]) -> dict[str, list[StoredScore]]:
+    found = defaultdict(list)
+    for score in scores:
+        found[score.subject].append(score)
+    return found
+
+
+def _latest(history: Iterable[StoredScore]) -> list[StoredScore]:
+    """Return the last score of each target of one subject."""
+    return list({score.span_id: score for score in history}.values())
+
+
+def _failures(history: Iterable[StoredScore]) -> list[StoredScore]:
+    verdicts = _latest(score for score in history if score.is_conclusive)
+    return sorted((score for score in verdicts if score.outcome == "fail"), key=lambda score: score.span_id or "")

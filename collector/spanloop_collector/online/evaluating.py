@@ -15,6 +15,7 @@ from spanloop_evals._evaluation import Outcome, Result
 
 MAX_ATTEMPTS = 3  # at a job whose fault may pass; a judge also retries within each
 IDLE_SECONDS = 300  # then the worker's memory is given back
+NO_LONGER_MATCHES = "it no longer matches the rule, now that more of its spans have arrived"
 OVER_BUDGET = "the rule's daily budget was spent"
 
 Finished = list[tuple[Job, Result]]
@@ -43,10 +44,13 @@ class Evaluating:
 
     def run(self, jobs: list[Job], allowance: Callable[[], Allowance]) -> Iterator[Finished]:
         """Results as they come. The caller stores each lot before it asks for more, so the allowance is up to date."""
+        yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.target["dropped"]]
         # A job that was refused goes last, so that one which only it brings on cannot hold up the rest.
-        waiting = sorted(jobs, key=lambda job: job.key in self._refused)
+        waiting = sorted((job for job in jobs if not job.target["dropped"]), key=lambda job: job.key in self._refused)
         while waiting:
             if (left := allowance()).is_spent:
+                for job in waiting:
+                    job.over_budget = True
                 yield [(job, self._result("skipped", OVER_BUDGET)) for job in waiting]
                 return
             probing = bool(self._refused) and not self._answers > max(self._refused.values())

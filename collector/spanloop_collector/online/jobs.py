@@ -18,6 +18,7 @@ class Job:
     scene: EvaluationTarget
     revision: int
     failures: int = 0  # attempts that ended in a fault which may pass
+    over_budget: bool = False
     suspect: bool = False  # it was in a worker that was lost, so it runs alone
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from spanloop_collector.online.cases import record_cases
-from spanloop_collector.online.evaluating import OVER_BUDGET, Blocked, Evaluating, Finished
+from spanloop_collector.online.evaluating import Blocked, Evaluating, Finished
 from spanloop_collector.online.jobs import Job, in_portions, jobs_for
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import LiveRule
@@ -203,7 +203,7 @@ class Runner:
             version=result.version,
             guardrail=result.guardrail,
             outcome=result.outcome,
-            over_budget=result.reason == OVER_BUDGET,
+            over_budget=job.over_budget,
             value=result.value,
             reason=result.reason,
             category=result.category,

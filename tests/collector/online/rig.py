@@ -14,7 +14,7 @@ from spanloop_collector.settings import Intervals
 from spanloop_collector.store.rules.versions import RuleVersion
 from tests.harness import new_trace_id, span, wait_for
 
-EVALS = """
+EVALS = '''
 import os, re, time
 from spanloop_evals import Score, evaluator
 
@@ -39,12 +39,21 @@ def wild(output):
         raise KeyError("oops")
     return None if output == "skip" else Score(True, value=os.getpid())
 
+def fragile(output, trace):
+    """As `good`, but it breaks once the trace has a span that is named "poison"."""
+    if any("poison" in span.name for span in trace.spans):
+        raise KeyError("poison")
+    return good(output)
+
+def fragile_session(output, session):
+    return fragile(output, session.traces[-1])
+
 def reference(output, expected):
     return output == expected
 
 def of_span(span):
     return True
-"""
+'''
 FAST = Intervals(tick=0.05, sweep=0.1, recheck=1, activity=0.1, config=0.1, budget=0.3, alerts=0.2, retry=0.2)
 QUICK = "[online]\nquiet_seconds = 0.2\nrootless_quiet_seconds = 2\nsession_quiet_seconds = 0.5\n"
 
@@ -60,6 +69,11 @@ def table(title, keys):
 
 def rule(name, evaluator="evals:good", **keys):
     return table("[[rules]]", {"name": name, "evaluator": evaluator, "sample": 1.0, **keys})
+
+
+def only(service, *arguments, where=None, **keys):
+    """A rule that is named after the one service that it scores."""
+    return rule(service, *arguments, where={"service": service, **(where or {})}, **keys)
 
 
 def stored_rule(name, sample=1.0, **keys):
@@ -104,6 +118,13 @@ def agent(trace_id, output="fine", session=None, attributes=None, **options):
         **(attributes or {}),
     }
     return span(trace_id, 1, None, "invoke_agent answer", attributes, **options)
+
+
+def crashed(trace_id):
+    """An agent that raised, and so has no output."""
+    made = agent(trace_id, error="KeyError: 'order'")
+    made.attributes.remove(next(each for each in made.attributes if each.key == "spanloop.output"))
+    return made
 
 
 def tool(trace_id, number, name="get_order", result="fine", **options):

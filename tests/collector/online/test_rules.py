@@ -5,18 +5,24 @@ import time
 
 import pytest
 
-from spanloop_collector.server import Collector
-from spanloop_collector.settings import Settings
-from tests.collector.online.rig import agent, cases, draw, id_drawing, rule, scores, send, tool, write_config
-from tests.harness import Api, new_trace_id, span, wait_for
-
-
-def only(service, *arguments, where=None, **keys):
-    return rule(service, *arguments, where={"service": service, **(where or {})}, **keys)
+from tests.collector.online.rig import (
+    FAST,
+    agent,
+    cases,
+    draw,
+    id_drawing,
+    only,
+    rule,
+    scores,
+    send,
+    tool,
+    write_config,
+)
+from tests.harness import new_trace_id, span, wait_for
 
 
 @pytest.fixture(scope="module")
-def api(tmp_path_factory, fresh_place):
+def api(tmp_path_factory, start_module_collector):
     config = write_config(
         tmp_path_factory.mktemp("rules"),
         only("plain", dataset="plain-failures"),
@@ -32,10 +38,7 @@ def api(tmp_path_factory, fresh_place):
         only("deep", dataset="deep"),
         only("builtin", "checks.max_tool_calls", options={"limit": 1}),
     )
-    with Collector(Settings(**fresh_place(), port=0, grpc_port=0, config=config)).in_background() as collector:
-        api = Api(collector.url)
-        api.store = collector.store
-        yield api
+    return start_module_collector(config=config, intervals=FAST)
 
 
 def test_a_failure_becomes_a_score_and_a_case(api):

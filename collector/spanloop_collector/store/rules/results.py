@@ -8,13 +8,14 @@ from dataclasses import asdict
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
-from spanloop_collector.store.traces.scores import StoredScore, current, read_score
+from spanloop_collector.store.traces.scores import SCORE_FIELDS, StoredScore, current, read_score
 
 _OF_SUBJECTS = f"{OF_RULE} AND subject IN {{ids:Array(String)}}"
 
 
-def scores_of_subjects(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[StoredScore]:
-    sql = current(_OF_SUBJECTS)
+def score_history(store: Store, rule: RuleVersion, subjects: Sequence[str]) -> list[StoredScore]:
+    """Return every score of these traces or sessions, the superseded ones first."""
+    sql = f"SELECT {SCORE_FIELDS} FROM scores WHERE {_OF_SUBJECTS} ORDER BY revision, scored_ns"
     return [read_score(row) for ids in batches(subjects) for row in store.query(sql, **rule.key, ids=ids)]
 
 

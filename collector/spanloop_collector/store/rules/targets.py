@@ -28,7 +28,7 @@ _FIRST_RECEIVED = "first_ns >= {since_ns:UInt64} AND first_ns < {until_ns:UInt64
 
 _WORK = (
     "subject, span_id, trace_id, session_id, revision, first_ns, last_ns, settles_ns, draw, selected_by, probability,"
-    " outcome, scored_trace_id"
+    " dropped, scored_by, scored_probability, scored_revision"
 )
 # A score that a backfill leaves alone is a verdict of this version on this revision, or came after it was asked for.
 _BACKFILL_DUE = f"""
@@ -55,26 +55,33 @@ def due(
 
     A caller that knows that none is listed before `listed_ns`, or that feedback does not matter, spares the search.
     """
-    due = "state = 'waiting' AND settles_ns <= {now_ns:UInt64} ORDER BY settles_ns, subject, span_id"
+    due = "(state = 'waiting' OR dropped) AND settles_ns <= {now_ns:UInt64} ORDER BY settles_ns, subject, span_id"
     scope = _of_subjects(rule)
-    return [
+    rows = [
         row
         for ids in batches(subjects)
         for row in _select(store, rule, scope, _WORK, due, feedback, ids=ids, now_ns=now_ns, listed_ns=listed_ns)
     ]
+    return [_work(row, row["dropped"]) for row in rows]
 
 
 def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subjects: Sequence[str]) -> list[Row]:
-    columns, due = f"{_WORK}, scored_by, scored_probability", f"{_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"
+    columns, due = _WORK, f"{_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"
     rows = [
         row
         for ids in batches(subjects)
         for row in _select(store, rule, _of_subjects(rule), columns, due, backfill=backfill, ids=ids)
     ]
-    for row in rows:
-        as_before = row.pop("scored_by"), row.pop("scored_probability")
-        row["selected_by"], row["probability"] = as_before if backfill.errors_only else ("hash", backfill.sample)
-    return rows
+    drawn = {"selected_by": "hash", "probability": backfill.sample, "dropped": False}
+    return [_work(row | drawn, backfill.errors_only) for row in rows]
+
+
+def _work(row: Row, selected_as_before: bool) -> Row:
+    before = row.pop("scored_by"), row.pop("scored_probability")
+    if selected_as_before:
+        row["selected_by"], row["probability"] = before
+    row["revision"] = max(row["revision"], row.pop("scored_revision"))
+    return row
 
 
 def count_backfill(store: Store, rule: RuleVersion, backfill: Backfill) -> int:
@@ -206,7 +213,8 @@ def _targets(rule: RuleVersion, traces: str, spans: str, scores: str, as_now: bo
         f"rule = {{rule:String}} AND {scores}",
         "subject AS scored_subject, span_id AS scored_span_id, toString(trace_id) AS scored_trace_id, scored_ns,"
         " revision AS scored_revision, version AS scored_version, selected_by AS scored_by,"
-        " probability AS scored_probability, over_budget, toString(scores.outcome) AS outcome",
+        " probability AS scored_probability, over_budget, toString(scores.outcome) AS outcome,"
+        " max(backfill_id = '') OVER (PARTITION BY subject, span_id) AS scored_live",
     )
     unmet = ", ".join(f"if(where_{c} = '' OR has({c}s, where_{c}), '', '{c}')" for c in CONDITIONS)
     return f"""
@@ -217,7 +225,8 @@ def _targets(rule: RuleVersion, traces: str, spans: str, scores: str, as_now: bo
             if(draw < rate, rate, 1) AS probability,
             multiIf(origin != '', 'excluded', NOT in_force, 'inactive', notEmpty(unmet), 'unmatched',
                 selected_by = '', 'unsampled', 'waiting') AS unscored,
-            if(outcome != '' AND (scored_revision >= revision OR unscored != 'waiting'), outcome, unscored) AS state
+            if(outcome != '' AND (scored_revision >= revision OR unscored != 'waiting'), outcome, unscored) AS state,
+            scored_live AND (origin != '' OR notEmpty(unmet)) AND (outcome != 'skipped' OR over_budget) AS dropped
         FROM (SELECT *, 1 AS unit_one FROM ({_units(rule, traces, spans)})) u
         ASOF LEFT JOIN ({versions}) v ON u.unit_one = v.one AND u.first_ns >= v.from_ns
         LEFT JOIN ({results}) r ON u.subject = r.scored_subject AND u.span_id = r.scored_span_id"""

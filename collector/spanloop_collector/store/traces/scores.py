@@ -59,6 +59,11 @@ class StoredScore:
     earlier_ids: Sequence[str] = ()  # the other traces that the evaluator saw; stored for deletion, and not read back
     score_id: str = ""  # derived on reading
 
+    @property
+    def is_conclusive(self) -> bool:
+        """Tell whether the score says anything about its target. An error or a skip for want of budget does not."""
+        return self.outcome != "error" and not self.over_budget
+
 
 class ScoreFilter(BaseModel):
     """Every field that is given must hold."""
