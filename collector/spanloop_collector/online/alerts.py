@@ -127,7 +127,11 @@ class Alerting:
         """Read at the last moment, so that no text of a trace is kept where its deletion would not reach."""
         found = scores_of_traces(self._store, incident.project, incident.example_ids) if incident.rule else {}
         failed = (score for scores in found.values() for score in scores if score.outcome == "fail")
-        return {score.trace_id: score.reason for score in failed if score.rule == incident.rule}
+        return {
+            score.trace_id: score.reason
+            for score in failed
+            if score.rule == incident.rule and (score.guardrail or incident.kind != "guardrail")
+        }
 
     def _change(self, incident: Incident, **changes: object) -> None:
         put_incident(self._store, incident.model_copy(update=changes))

@@ -25,6 +25,11 @@ class Job:
     def key(self) -> tuple[str, str]:
         return self.target["subject"], self.target["span_id"]
 
+    @property
+    def has_answer(self) -> bool:
+        subject = self.scene.subject(())
+        return not subject.crash and not subject.returned_none
+
 
 def in_portions(targets: list[Row]) -> Iterator[list[Row]]:
     """Whole traces or sessions, as many as fit in memory together."""

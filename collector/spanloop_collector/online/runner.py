@@ -157,9 +157,11 @@ class Runner:
                 shared.meters.cost.labels(*self._labels).inc(row.cost_usd)
             if not sweep.backfill:
                 shared.meters.delay.labels(*self._labels).observe((now_ns - row.settled_ns) / SECOND_NS)
-        if any(result.outcome != "skipped" for _, result in finished):
+        # An agent that gave no answer fails without a call to the model, so its score shows nothing about the model.
+        evaluated = [row for job, row in scored if row.outcome != "skipped" and job.has_answer]
+        if evaluated:
             self._unblock()
-        verdicts = (row for _, row in scored if row.outcome in ("pass", "fail"))
+        verdicts = (row for row in evaluated if row.outcome != "error")
         if self.live.stored.daily_budget_usd and any(row.cost_usd is None for row in verdicts):
             self._warn("an evaluation reported no cost, so daily_budget_usd cannot count it; add the model to [prices]")
 

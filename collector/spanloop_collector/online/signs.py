@@ -68,8 +68,10 @@ def drift_seconds(limits: Alerts) -> float:
 
 
 def guardrail_failures(look: Look, rule: RuleVersion, since_ns: int) -> Iterator[Sign]:
-    if failures := rule.guardrail and rule_figures.latest(look.store, rule, "fail", since_ns, MAX_EXAMPLES, live=True):
-        examples = [row["trace_id"] for row in failures]
+    if failures := rule.guardrail and rule_figures.latest(
+        look.store, rule, "fail", since_ns, MAX_EXAMPLES, live_guardrail=True
+    ):
+        examples = [score.trace_id for score in failures]
         yield Sign(Topic(rule.project, "guardrail", rule.rule), f"The guardrail {rule.rule} failed.", examples.copy)
 
 
@@ -103,7 +105,7 @@ def pass_rate_drop(look: Look, rule: RuleVersion) -> Iterator[Sign]:
 
 
 def _failures(store: Store, rule: RuleVersion, since_ns: int) -> list[str]:
-    return [row["trace_id"] for row in rule_figures.latest(store, rule, "fail", since_ns, MAX_EXAMPLES)]
+    return [score.trace_id for score in rule_figures.latest(store, rule, "fail", since_ns, MAX_EXAMPLES)]
 
 
 class Baselines:

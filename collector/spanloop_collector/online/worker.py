@@ -126,7 +126,7 @@ class _Evaluation:
             result = await evaluate(self._evaluator, subject, timeout_seconds=timeout)
             self._results.append((place, result))
             self._usd_left -= cost_of(result) or 0
-            self._spoiled |= result.outcome == "error" and time.monotonic() - started >= timeout
+            self._spoiled |= time.monotonic() - started >= timeout
             self._halted |= self._spoiled or result.fault is not None or self._usd_left <= 0
 
 

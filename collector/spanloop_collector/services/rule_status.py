@@ -99,7 +99,7 @@ def _status(store: Store, rule: RuleVersion, marks: list[Row], since_ns: int, un
     blocked, report = trouble(rule, marks)
     errors = [(report["last_error_ns"], report["last_error"])] if report else []
     if counts["error"] and not blocked:
-        errors += [(row["scored_ns"], row["reason"]) for row in rule_figures.latest(store, rule, "error", since_ns, 1)]
+        errors += [(each.scored_ns, each.reason) for each in rule_figures.latest(store, rule, "error", since_ns, 1)]
     last_error_ns, last_error = max(errors, default=(None, None))
 
     estimate = pass_rate(tallies(store, rule, since_ns, until_ns) if counts["pass"] + counts["fail"] else [])

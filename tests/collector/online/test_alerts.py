@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.collector.online.rig import judge, rule, scores, send, write_config
-from tests.harness import serving, wait_for
+from tests.collector.online.rig import crashed, judge, rule, scores, send, write_config
+from tests.harness import new_trace_id, serving, wait_for
 from tests.scripted_model import ScriptedModel, refusal, verdict
 
 
@@ -80,6 +80,15 @@ def test_a_guardrails_incident_resolves_and_the_next_failure_opens_another(tmp_p
     assert first["opened_ns"] < first["resolved_ns"] < second["opened_ns"]
     announced = [body["incident"]["incident_id"] for body in hook.of("guardrail")]
     assert announced == [first["incident_id"], second["incident_id"]]
+
+
+def test_a_crash_is_no_guardrails_failure(tmp_path, start_collector):
+    api = start_collector(config=write_config(tmp_path, rule("leak", guardrail=True)))
+    api.send(crashed(broken := new_trace_id()))
+    assert [(score["outcome"], score["guardrail"]) for score in scores(api, "leak", 1)] == [("fail", False)]
+    (leaked,) = send(api, "bad")
+    assert [each["example_ids"] for each in wait_for(lambda: incidents(api, "guardrail"))] == [[leaked]]
+    assert [">guardrail<" in api.http.get(f"/traces/{id}").text for id in (broken, leaked)] == [False, True]
 
 
 def test_a_stall_resolves_once_the_rule_catches_up(tmp_path, start_collector):

@@ -9,8 +9,8 @@ from spanloop_collector.online.plan import read_plan
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store.rules import scan
 from spanloop_collector.store.rules.versions import DAY_NS
-from tests.collector.online.rig import agent, id_drawing, judge, rule, scores, send, write_config
-from tests.harness import wait_for
+from tests.collector.online.rig import agent, crashed, id_drawing, judge, rule, scores, send, write_config
+from tests.harness import new_trace_id, wait_for
 from tests.scripted_model import ScriptedModel, verdict
 
 KNOWN = "gpt-4o"  # to the built-in price list, at far less than the price below
@@ -57,6 +57,16 @@ def test_a_budget_in_dollars_stops_the_judge_wherever_its_price_is_given(tmp_pat
     status = api.get("/rules/thrifty")
     assert (status["budget"]["evaluations"], status["budget"]["cost_usd"]) == (3, pytest.approx(0.75))
     assert status["last_error"] is None
+
+
+def test_a_crash_costs_nothing_and_is_not_taken_for_an_unpriced_model(tmp_path, start_collector, model):
+    tables = PRICES, judge(model, model="priced"), rule("thrifty", "polite", daily_budget_usd=10**6)
+    api = start_collector(config=write_config(tmp_path, *tables))
+    api.send(crashed(new_trace_id()))
+    assert [(score["outcome"], score["cost_usd"]) for score in scores(api, "thrifty", 1)] == [("fail", None)]
+    send(api, "fine")  # a warning about the first would be stored before this is scored
+    scores(api, "thrifty", 2)
+    assert api.get("/rules/thrifty")["last_error"] is None
 
 
 @pytest.mark.parametrize("evaluator", ["in-toml", "mine:unpriced"])

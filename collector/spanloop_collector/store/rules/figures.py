@@ -9,7 +9,8 @@ from typing import NamedTuple
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.targets import hash_of
 from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion, Shard
-from spanloop_collector.store.traces.scores import current
+from spanloop_collector.store.traces.scores import StoredScore, current, read_score
+from spanloop_evals._evaluation import Outcome
 from spanloop_evals._statistics import Tally
 
 _SINCE = "rule = {rule:String} AND scored_ns >= {since_ns:UInt64}"
@@ -97,16 +98,22 @@ def count_verdicts(
     return dict(found)
 
 
-def latest(store: Store, rule: RuleVersion, outcome: str, since_ns: int, limit: int, live: bool = False) -> list[Row]:
-    """The newest current scores with an outcome, one for each trace; if `live`, not those of a backfill."""
-    scores = current(f"{_SINCE} AND backfill_id = ''" if live else _SINCE, "trace_id, scored_ns, outcome, reason")
-    return store.query(
+def latest(
+    store: Store, rule: RuleVersion, outcome: Outcome, since_ns: int, limit: int, live_guardrail: bool = False
+) -> list[StoredScore]:
+    """Return the newest current scores with an outcome, one for each trace.
+
+    `live_guardrail` leaves out the scores of backfills, and a crash's failure, which is not a guardrail's.
+    """
+    scores = current(f"{_SINCE} AND backfill_id = ''" if live_guardrail else _SINCE)
+    rows = store.query(
         f"""
-        SELECT trace_id, scored_ns, reason FROM ({scores})
-        WHERE outcome = {{outcome:String}}
+        SELECT * FROM ({scores}) WHERE outcome = {{outcome:String}} AND (guardrail OR NOT {{live_guardrail:Bool}})
         ORDER BY scored_ns DESC LIMIT 1 BY trace_id LIMIT {{limit:UInt32}}""",
         **rule.key,
         outcome=outcome,
+        live_guardrail=live_guardrail,
         since_ns=max(since_ns, 0),
         limit=limit,
     )
+    return [read_score(row) for row in rows]
