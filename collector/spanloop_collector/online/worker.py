@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import ctypes
 import os
-import select
 import signal
 import sys
 import threading
@@ -100,7 +99,7 @@ class _Evaluation:
 
     async def serve(self) -> None:
         while True:
-            await asyncio.to_thread(select.select, [self._pipe], [], [])  # an evaluator's own tasks run meanwhile
+            await asyncio.to_thread(self._pipe.poll, None)  # an evaluator's own tasks run meanwhile
             batch: Batch = self._pipe.recv()
             self._usd_left, self._halted = batch.usd_left, False
             waiting = enumerate(batch.subjects)

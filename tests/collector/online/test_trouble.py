@@ -1,8 +1,11 @@
 """Evaluators, models, configs and collectors that go wrong, all as real processes."""
 
 import os
+import resource
 import signal
+import socket
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -43,6 +46,17 @@ def test_a_loop_or_a_crash_costs_its_own_score_and_no_other(tmp_path, start_coll
     assert "no verdict" in api.get("/rules/wild")["last_error"]
     metric = 'spanloop_scores_total{outcome="error",project="default",rule="wild"} 4.0'
     wait_for(lambda: metric in api.http.get("/metrics").text)
+
+
+def test_a_rule_scores_while_the_collector_has_over_a_thousand_descriptors_open(tmp_path, start_collector):
+    api = start_collector(config=write_config(tmp_path, rule("busy")))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1100):
+            stack.enter_context(socket.socket())
+        assert outcomes(api, "busy", send(api, "fine")) == [("pass", "it said fine")]
 
 
 def test_a_trace_that_never_stops_holds_up_no_other(tmp_path, start_collector):
