@@ -57,6 +57,7 @@ class Online:
         self._threads: list[threading.Thread] = []
         self._runners: dict[tuple[str, str], Runner] = {}
         self._pending_ns: int | None = None  # when a plan that the store has not yet heard of was read
+        self._has_had_rules = False
         self._budgets_kept = 0.0, 0.0  # when, and in how many seconds
         self._read: Stamps = {}
         self._last_seen: Stamps = {}
@@ -108,6 +109,7 @@ class Online:
 
     def _adopt(self, plan: Plan) -> None:
         self._plan, self._pending_ns = plan, time.time_ns()
+        self._has_had_rules |= bool(plan.rules)
         self._read = self._last_seen = plan.files
         self.prices, self.judges = Prices(plan.config.prices), plan.config.judges
 
@@ -117,7 +119,9 @@ class Online:
 
     def _enforce(self) -> None:
         if self._pending_ns is not None:
-            bring_into_force(self._shared.store, self._plan, self._pending_ns)
+            # A collector on a shared server may have a file of prices alone, while the workers have the rules.
+            if self._evaluates or self._has_had_rules:
+                bring_into_force(self._shared.store, self._plan, self._pending_ns)
             self._pending_ns = None
 
     def _keep_config(self) -> float:

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.collector.online.rig import crashed, judge, rule, scores, send, write_config
+from tests.collector.online.rig import FAST, crashed, judge, rule, scores, send, write_config
 from tests.harness import new_trace_id, serving, wait_for
 from tests.scripted_model import ScriptedModel, refusal, verdict
 
@@ -38,7 +38,8 @@ def hook():
 def test_a_guardrail_and_a_stall_are_each_announced_once(tmp_path, start_collector, hook):
     stuck = rule("stuck", "evals:wild", where={"service": "stuck"}, timeout_seconds=600)
     api = start_collector(
-        config=write_config(tmp_path, hook.table + "stalled_seconds = 1", rule("leak", guardrail=True), stuck)
+        intervals=FAST,
+        config=write_config(tmp_path, hook.table + "stalled_seconds = 1", rule("leak", guardrail=True), stuck),
     )
     (first,) = send(api, "bad <!channel> & <http://x|`y`>")
 
@@ -64,7 +65,7 @@ def incidents(api, kind):
 def test_a_guardrails_incident_resolves_and_the_next_failure_opens_another(tmp_path, start_collector, hook):
     # Far shorter than the time between two looks, in which a failure must not come and go unseen.
     config = write_config(tmp_path, hook.table + "window_seconds = 0.001", rule("leak", guardrail=True))
-    api = start_collector(config=config)
+    api = start_collector(intervals=FAST, config=config)
     failures = []
 
     def settled():
@@ -83,7 +84,7 @@ def test_a_guardrails_incident_resolves_and_the_next_failure_opens_another(tmp_p
 
 
 def test_a_crash_is_no_guardrails_failure(tmp_path, start_collector):
-    api = start_collector(config=write_config(tmp_path, rule("leak", guardrail=True)))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, rule("leak", guardrail=True)))
     api.send(crashed(broken := new_trace_id()))
     assert [(score["outcome"], score["guardrail"]) for score in scores(api, "leak", 1)] == [("fail", False)]
     (leaked,) = send(api, "bad")
@@ -94,7 +95,7 @@ def test_a_crash_is_no_guardrails_failure(tmp_path, start_collector):
 def test_a_stall_resolves_once_the_rule_catches_up(tmp_path, start_collector):
     with ScriptedModel(refusal(401)) as model:
         tables = "[alerts]\nstalled_seconds = 1", judge(model), rule("polite", "polite")
-        api = start_collector(config=write_config(tmp_path, *tables))
+        api = start_collector(intervals=FAST, config=write_config(tmp_path, *tables))
         (waiting,) = send(api, "fine")
         (stall,) = wait_for(lambda: incidents(api, "stalled"))
         assert (stall["example_ids"], stall["resolved_ns"]) == ([waiting], None)
@@ -121,7 +122,7 @@ def test_latency_and_cost_rise_against_the_earlier_traffic(tmp_path, start_colle
         hook.table + "window_seconds = 100\nmax_p95_ms = 500\nmax_cost_usd = 50",
         "[prices.m]\ninput = 1000.0\noutput = 0.0",
     )
-    api = start_collector(config=write_config(tmp_path, *tables))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, *tables))
 
     def usage(tokens):
         return {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.usage.input_tokens": tokens}
@@ -136,7 +137,9 @@ def test_latency_and_cost_rise_against_the_earlier_traffic(tmp_path, start_colle
 
 
 def test_a_drop_in_pass_rate(tmp_path, start_collector, hook):
-    api = start_collector(config=write_config(tmp_path, hook.table + "window_seconds = 5", rule("quality")))
+    api = start_collector(
+        intervals=FAST, config=write_config(tmp_path, hook.table + "window_seconds = 5", rule("quality"))
+    )
     send(api, *["fine"] * 100)
     scores(api, "quality", 100)
 

@@ -42,6 +42,18 @@ def test_shards_split_the_work_through_a_new_count_an_outage_and_a_slow_insert(t
     assert api.store.query("SELECT count() AS rows FROM scores") == [{"rows": 62}]
 
 
+def test_a_collector_whose_config_has_no_rules_retires_none_of_the_workers(tmp_path, api):
+    def in_force():
+        return [each["name"] for each in api.get("/rules")["items"]]
+
+    (prices_only := tmp_path / "prices.toml").write_text("[prices.m]\ninput = 1.0\noutput = 1.0")
+    with evaluating(api.store, write_config(tmp_path, rule("shared")), None):
+        with evaluating(api.store, prices_only, None):
+            assert in_force() == ["shared"]
+        write_config(tmp_path)  # but taking the last rule out of a file that had it does retire it
+        wait_for(lambda: in_force() == [])
+
+
 def test_another_shard_counts_marks_hold_only_as_far_as_its_slowest_shard():
     def marks(*triples):
         return [{"rule": "r", "job": "", "shard": i, "shards": n, "watermark_ns": ns} for i, n, ns in triples]

@@ -9,7 +9,7 @@ from spanloop_collector.online.plan import read_plan
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store.rules import scan
 from spanloop_collector.store.rules.versions import DAY_NS
-from tests.collector.online.rig import agent, crashed, id_drawing, judge, rule, scores, send, write_config
+from tests.collector.online.rig import FAST, agent, crashed, id_drawing, judge, rule, scores, send, write_config
 from tests.harness import new_trace_id, wait_for
 from tests.scripted_model import ScriptedModel, verdict
 
@@ -47,7 +47,7 @@ def test_a_budget_in_dollars_stops_the_judge_wherever_its_price_is_given(tmp_pat
         judge(model, "in-toml-own-price", model="unpriced", price=QUARTER),
         rule("thrifty", evaluator, daily_budget_usd=0.7, concurrency=1),
     )
-    api = start_collector(config=config)
+    api = start_collector(intervals=FAST, config=config)
     send(api, *["fine"] * 8)
 
     found = sorted((score["outcome"], score["cost_usd"]) for score in scores(api, "thrifty", 8))
@@ -61,7 +61,7 @@ def test_a_budget_in_dollars_stops_the_judge_wherever_its_price_is_given(tmp_pat
 
 def test_a_crash_costs_nothing_and_is_not_taken_for_an_unpriced_model(tmp_path, start_collector, model):
     tables = PRICES, judge(model, model="priced"), rule("thrifty", "polite", daily_budget_usd=10**6)
-    api = start_collector(config=write_config(tmp_path, *tables))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, *tables))
     api.send(crashed(new_trace_id()))
     assert [(score["outcome"], score["cost_usd"]) for score in scores(api, "thrifty", 1)] == [("fail", None)]
     send(api, "fine")  # a warning about the first would be stored before this is scored
@@ -78,7 +78,7 @@ def test_a_budget_in_dollars_is_refused_where_nothing_could_be_counted(tmp_path,
 
 def test_a_cancelled_backfill_keeps_its_scores_and_makes_no_more(tmp_path, start_collector, model):
     config = write_config(tmp_path, judge(model), rule("polite", "polite", sample=0.5, concurrency=1))
-    api = start_collector(config=config)
+    api = start_collector(intervals=FAST, config=config)
 
     def live_trace_is_scored():
         api.send(agent(id := id_drawing(0, 0.5), "live"))
@@ -117,7 +117,7 @@ def test_a_cancelled_backfill_keeps_its_scores_and_makes_no_more(tmp_path, start
 
 
 def test_live_traffic_does_not_wait_for_a_backfill_under_a_rate_limit(tmp_path, start_collector):
-    api = start_collector(config=write_config(tmp_path, rule("slow", sample=0.5, max_per_minute=120)))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, rule("slow", sample=0.5, max_per_minute=120)))
     api.send(*(agent(id_drawing(0.5, 1), "past") for _ in range(200)), agent(id_drawing(0, 0.5), "live"))
     scores(api, "slow", 1)
     started = api.post("/rules/slow/backfills", {"since": 0, "sample": 1})

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from spanloop_collector.store.rules.versions import DAY_NS
-from tests.collector.online.rig import EVALS, agent, cases, judge, rule, scores, send, tool, write_config
+from tests.collector.online.rig import EVALS, FAST, agent, cases, judge, rule, scores, send, tool, write_config
 from tests.harness import new_trace_id, serving, wait_for
 from tests.scripted_model import Reply, ScriptedModel, refusal, verdict
 
@@ -28,7 +28,7 @@ def is_running(pid):
 
 def test_a_loop_or_a_crash_costs_its_own_score_and_no_other(tmp_path, start_collector):
     wild = rule("wild", "evals:wild", timeout_seconds=1, dataset="wild")
-    api = start_collector(config=write_config(tmp_path, wild, rule("tame")))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, wild, rule("tame")))
     ids = send(api, "fine", "loop", "crash", "raise", "skip", "fine")
 
     assert outcomes(api, "wild", ids) == [
@@ -49,7 +49,7 @@ def test_a_loop_or_a_crash_costs_its_own_score_and_no_other(tmp_path, start_coll
 
 
 def test_a_rule_scores_while_the_collector_has_over_a_thousand_descriptors_open(tmp_path, start_collector):
-    api = start_collector(config=write_config(tmp_path, rule("busy")))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, rule("busy")))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with ExitStack() as stack:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
@@ -63,7 +63,7 @@ def test_a_trace_that_never_stops_holds_up_no_other(tmp_path, start_collector):
     levels = ("span", "trace", "session")
     rules = (rule(level, level=level, where={"kind": "agent"} if level == "span" else {}) for level in levels)
     quiet = "[online]\nquiet_seconds = 2\nsession_quiet_seconds = 2\n"
-    api = start_collector(config=write_config(tmp_path, *rules, online=quiet))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, *rules, online=quiet))
     (endless,) = send(api, "fine", session="endless")
     (other,) = send(api, "fine", session="other")
     spans = 1
@@ -86,7 +86,9 @@ def test_a_trace_that_never_stops_holds_up_no_other(tmp_path, start_collector):
 def test_a_judge_that_is_refused_throttled_or_hung(tmp_path, start_collector):
     with ScriptedModel(refusal(401)) as model:
         tables = judge(model, timeout_seconds=2), rule("polite", "polite", dataset="rude")
-        api = start_collector(config=write_config(tmp_path, *tables, "[prices.m]\ninput = 1.0\noutput = 1.0"))
+        api = start_collector(
+            intervals=FAST, config=write_config(tmp_path, *tables, "[prices.m]\ninput = 1.0\noutput = 1.0")
+        )
         ids = send(api, "one", "two", "three")
         wait_for(lambda: api.get("/rules/polite")["blocked"])
         status = api.get("/rules/polite")
@@ -122,7 +124,9 @@ def test_a_judge_that_is_refused_throttled_or_hung(tmp_path, start_collector):
 def test_a_budget_is_never_exceeded_and_lowers_the_rate(tmp_path, start_collector):
     if DAY_NS - time.time_ns() % DAY_NS < 120 * 10**9:
         pytest.skip("the budget's day is about to end")
-    api = start_collector(config=write_config(tmp_path, rule("thrifty", daily_budget=5, max_per_minute=600)))
+    api = start_collector(
+        intervals=FAST, config=write_config(tmp_path, rule("thrifty", daily_budget=5, max_per_minute=600))
+    )
     send(api, *["fine"] * 20)
 
     found = [score["outcome"] for score in scores(api, "thrifty", 20)]
@@ -134,7 +138,7 @@ def test_a_budget_is_never_exceeded_and_lowers_the_rate(tmp_path, start_collecto
 
 
 def test_an_edit_takes_effect_without_rescoring_and_a_bad_one_is_refused(tmp_path, start_collector):
-    api = start_collector(config=write_config(tmp_path, rule("first")))
+    api = start_collector(intervals=FAST, config=write_config(tmp_path, rule("first")))
     send(api, "awful")
     (before,) = scores(api, "first", 1)
 
