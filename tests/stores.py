@@ -13,6 +13,8 @@ import pytest
 
 from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
+from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.engine.location import Embedded
 from spanloop_collector.store.engine.opening import open_server, open_store
 from tests.clickhouse import CLUSTER, Node, Proxy, two_shards, without_replication
 from tests.collector.online.rig import FAST
@@ -55,7 +57,7 @@ def cluster(tmp_path_factory):
         yield proxy
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def fresh_place(tmp_path_factory, request):
     """Gives the settings of a new empty store. The engine takes one directory, so databases keep tests apart."""
     data = tmp_path_factory.getbasetemp() / "store"
@@ -65,6 +67,8 @@ def fresh_place(tmp_path_factory, request):
     elif server == "local-cluster":
         server = f"{request.getfixturevalue('cluster').url()}?cluster={CLUSTER}"
     with ExitStack() as stack:
+        if not server:
+            stack.enter_context(_running_engine(data))
 
         def place():
             if not server:
@@ -74,6 +78,18 @@ def fresh_place(tmp_path_factory, request):
             return {"data": data, "clickhouse": url}
 
         yield place
+
+
+@contextmanager
+def _running_engine(data):
+    """Keep the embedded engine running, and drop the tests' databases at the end.
+
+    It stops with its last connection, and on each start it loads every table in the directory.
+    """
+    with closing(Store(Embedded(data, "default"))) as store:
+        yield
+        for row in store.query("SHOW DATABASES LIKE 'test_%'"):
+            store.command(f"DROP DATABASE {row['name']} SYNC")
 
 
 def _drop(url):
