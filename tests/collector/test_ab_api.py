@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from spanloop_collector.store.traces.feedback import add_feedback
+from spanloop_collector.store.traces.feedback import StoredFeedback, add_feedback
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from tests.collector.online.rig import rule, scores, write_config
 from tests.harness import new_trace_id, span
@@ -36,8 +36,10 @@ def test_arms_are_compared_on_current_sampled_scores_feedback_latency_and_cost(m
     scores = [score(one, "fail") for one in old + new[:39]] + [score(one, "pass", revision=2) for one in new[:39]]
     scores += [score(unpriced, "pass", selected_by="feedback"), score(new[39], "error"), score(others[0], "pass")]
     add_scores(module_api.store, [StoredScore(**each) for each in scores])
-    vote = {"project": "default", "trace_id": new[1].trace_id.hex(), "user_id": "v1"}
-    add_feedback(module_api.store, [vote | {"feedback_id": str(n), "given_ns": n, "passed": n == 2} for n in (1, 2)])
+    vote = {"project": "default", "trace_id": new[1].trace_id.hex(), "user_id": "v1", "comment": None}
+    add_feedback(
+        module_api.store, [StoredFeedback(**vote, feedback_id=str(n), given_ns=n, passed=n == 2) for n in (1, 2)]
+    )
 
     result = module_api.get("/ab/prompt")
     found = by_name(result)

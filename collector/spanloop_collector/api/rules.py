@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -11,19 +10,21 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from spanloop_collector.api.scores import Score
-from spanloop_collector.http.context import Access, CanAdminister, CanRead, TraceId
+from spanloop_collector.http.context import CanAdminister, CanRead, TraceId
 from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.services.backfills import BackfillStatus, backfill_status, new_backfill
+from spanloop_collector.services.backfills import (
+    BackfillStatus,
+    backfill_status,
+    cancel_if_running,
+    find_backfill,
+    new_backfill,
+)
 from spanloop_collector.services.explanations import Explanation, explain_trace
 from spanloop_collector.services.pass_rates import RatePoint, rate_series
-from spanloop_collector.services.rule_status import DEFAULT_RANGE_NS, RuleStatus, rule_statuses
+from spanloop_collector.services.rule_status import DEFAULT_RANGE_NS, RuleStatus, rule_in_force, rule_statuses
 from spanloop_collector.store.rules.alerts import Incident, list_alerts
 from spanloop_collector.store.rules.versions import (
     SECOND_NS,
-    Backfill,
-    RuleVersion,
-    backfills,
-    current_rules,
     put_backfill,
 )
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS, to_ns
@@ -68,13 +69,6 @@ class Rules(Page[RuleStatus]):
     config_error: str | None = Field(description="Why the latest edit of this collector's config was refused")
 
 
-def rule_named(access: Access, name: str) -> RuleVersion:
-    rules = current_rules(access.store, access.project)
-    if found := next((rule for rule in rules if rule.rule == name), None):
-        return found
-    raise HTTPException(404, f"there is no rule {name!r}; in force are: {', '.join(r.rule for r in rules) or 'none'}")
-
-
 @router.get("/rules", response_model=Rules)
 def rules(access: CanRead, query: Annotated[RulesQuery, Query()]) -> Any:
     """Each rule in force, with its funnel, lag, last error, budget and pass rate."""
@@ -86,7 +80,9 @@ def rules(access: CanRead, query: Annotated[RulesQuery, Query()]) -> Any:
 @router.get("/rules/{name}")
 def rule(access: CanRead, name: str, received: Annotated[Received, Query()]) -> RuleStatus:
     """One rule's status."""
-    return rule_statuses(access.store, access.project, *received.range_ns(), rule_named(access, name).rule)[0]
+    return rule_statuses(
+        access.store, access.project, *received.range_ns(), rule_in_force(access.store, access.project, name).rule
+    )[0]
 
 
 @router.get("/rules/{name}/series", response_model=Page[RatePoint])
@@ -95,7 +91,11 @@ def pass_rates(access: CanRead, name: str, query: Annotated[RateQuery, Query()])
     since_ns, until_ns = query.range_ns()
     if min(until_ns, time.time_ns()) - since_ns > MAX_ROWS * query.bucket_seconds * SECOND_NS:
         raise HTTPException(400, f"that is more than {MAX_ROWS:,} buckets: narrow the range or widen the buckets")
-    return {"items": rate_series(access.store, rule_named(access, name), since_ns, until_ns, query.bucket_seconds)}
+    return {
+        "items": rate_series(
+            access.store, rule_in_force(access.store, access.project, name), since_ns, until_ns, query.bucket_seconds
+        )
+    }
 
 
 @router.get("/traces/{trace_id}/explain", response_model=Page[RuleExplanation])
@@ -109,12 +109,8 @@ def explanations(access: CanRead, trace_id: TraceId) -> Any:
 @router.post("/rules/{name}/backfills")
 def start_backfill(access: CanAdminister, name: str, request: BackfillRequest) -> BackfillStatus:
     """Score a past range with the rule as it is now. This is outside the daily budget."""
-    if request.errors_only and request.sample is not None:
-        raise HTTPException(422, "errors_only retries every error in the range, so it takes no sample")
-    found = rule_named(access, name)
+    found = rule_in_force(access.store, access.project, name)
     backfill = new_backfill(found, *request.range_ns(), request.sample, request.errors_only)
-    if backfill.since_ns >= backfill.until_ns:
-        raise HTTPException(422, "since must be in the past, and before until")
     if not request.dry_run:
         put_backfill(access.store, backfill)
     return backfill_status(access.store, found, backfill, stored=not request.dry_run)
@@ -123,16 +119,15 @@ def start_backfill(access: CanAdminister, name: str, request: BackfillRequest) -
 @router.get("/rules/{name}/backfills/{backfill_id}")
 def follow_backfill(access: CanRead, name: str, backfill_id: str) -> BackfillStatus:
     """How much of a backfill remains."""
-    return backfill_status(access.store, *_backfill(access, name, backfill_id))
+    found = rule_in_force(access.store, access.project, name)
+    return backfill_status(access.store, found, find_backfill(access.store, found, backfill_id))
 
 
 @router.delete("/rules/{name}/backfills/{backfill_id}")
 def cancel_backfill(access: CanAdminister, name: str, backfill_id: str) -> BackfillStatus:
     """Stop a backfill after the batch in hand. Its scores stay."""
-    found, backfill = _backfill(access, name, backfill_id)
-    if backfill_status(access.store, found, backfill).state == "running":
-        put_backfill(access.store, backfill := replace(backfill, cancelled=True))
-    return backfill_status(access.store, found, backfill)
+    found = rule_in_force(access.store, access.project, name)
+    return cancel_if_running(access.store, found, find_backfill(access.store, found, backfill_id))
 
 
 @router.get("/alerts", response_model=Page[Incident])
@@ -140,11 +135,3 @@ def alerts(access: CanRead, limit: Limit = DEFAULT_LIMIT, cursor: str | None = N
     """Incidents, the newest first."""
     found = list_alerts(access.store, access.project, limit + 1, position(cursor, BY_TIME))
     return page(found, limit, lambda incident: (incident.opened_ns, incident.incident_id))
-
-
-def _backfill(access: Access, name: str, backfill_id: str) -> tuple[RuleVersion, Backfill]:
-    found = rule_named(access, name)
-    for backfill in backfills(access.store, found):
-        if backfill.backfill_id == backfill_id:
-            return found, backfill
-    raise HTTPException(404, f"the rule {name!r} has no backfill {backfill_id!r}")

@@ -114,9 +114,7 @@ def series(access: CanRead, query: Annotated[SeriesQuery, Query()]) -> Any:
 def traces(access: CanRead, query: Annotated[TraceQuery, Query()]) -> Any:
     """The matching traces, newest first."""
     found = list_traces(access.store, access.project, query, query.limit + 1, position(query.cursor, BY_TIME))
-    scores = scores_of_traces(access.store, access.project, [item["trace_id"] for item in found])
-    items = [{**item, "scores": scores.get(item["trace_id"], [])} for item in found]
-    return page(items, query.limit, lambda item: (item["at_ns"], item["trace_id"]))
+    return page(found, query.limit, lambda trace: trace.position)
 
 
 @router.get("/traces/{trace_id}", response_model=WholeTrace)

@@ -16,9 +16,9 @@ from spanloop_collector.ingest.limits import MAX_PENDING_BYTES, Unavailable
 from spanloop_collector.ingest.otlp import Decoded, decode
 from spanloop_collector.ingest.writer import Writer
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces import spans
-from spanloop_collector.store.traces.feedback import add_feedback
+from spanloop_collector.store.traces.feedback import StoredFeedback, add_feedback
 from spanloop_evals._traces import Prices, RawSpan, read_facts
 
 # Up to here, decoding on the event loop takes less time than handing the request to a thread and back.
@@ -32,7 +32,7 @@ _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 class _Prepared:
     rows: bytes
     spans: int
-    feedback: list[Row]
+    feedback: list[StoredFeedback]
     reply: ExportTraceServiceResponse
 
 
@@ -99,8 +99,8 @@ class Receiver:
         return _Prepared(spans.encode(project, traced), len(traced), feedback, reply)
 
 
-def _feedback(project: str, decoded: Decoded) -> Iterator[Row]:
-    """Yield a row for each feedback span. The SDK sends feedback as spans, to share their buffer, retries and key."""
+def _feedback(project: str, decoded: Decoded) -> Iterator[StoredFeedback]:
+    """Yield the vote in each feedback span. The SDK sends feedback as spans, to share their buffer, retries and key."""
     for span in decoded.spans:
         if _FEEDBACK_FOR not in span.attributes:
             continue
@@ -108,15 +108,15 @@ def _feedback(project: str, decoded: Decoded) -> Iterator[Row]:
         if not _TRACE_ID.fullmatch(trace_id) or not isinstance(passed, bool):
             decoded.reject("feedback needs a trace id of 32 hex digits, and a boolean")
             continue
-        yield {
-            "project": project,
-            "trace_id": trace_id,
-            "feedback_id": span.span_id,
-            "given_ns": span.start_ns,
-            "passed": passed,
-            "comment": _attribute(span, "spanloop.feedback.comment"),
-            "user_id": _attribute(span, "user.id"),
-        }
+        yield StoredFeedback(
+            project=project,
+            trace_id=trace_id,
+            feedback_id=span.span_id,
+            given_ns=span.start_ns,
+            passed=passed,
+            comment=_attribute(span, "spanloop.feedback.comment"),
+            user_id=_attribute(span, "user.id"),
+        )
 
 
 def _attribute(span: RawSpan, key: str) -> str:

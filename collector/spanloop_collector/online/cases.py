@@ -19,7 +19,7 @@ from spanloop_evals._traces import agent_view, earlier_turns
 
 
 @dataclass(frozen=True, slots=True)
-class _Standing:
+class _SubjectVerdict:
     """All that the rule says of one trace or session, once the new scores are stored."""
 
     job: Job
@@ -39,30 +39,32 @@ def record_cases(
     rule = live.source.rule
     if not rule.dataset and not rule.regression_dataset:
         return
-    standings = _standings(store, live, scored)
-    wanted = [each.job.scene for each in standings if each.kept or (each.failures and rule.dataset)]
-    turns = {scene.trace.trace_id: scene.earlier for scene in wanted}
+    verdicts = _subject_verdicts(store, live, scored)
+    wanted = [each.job.target for each in verdicts if each.kept or (each.failures and rule.dataset)]
+    turns = {target.trace.trace_id: target.earlier for target in wanted}
     if not needs_earlier_turns(rule.level, live.identity.parameters):
-        turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [scene.trace for scene in wanted])}
+        turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [target.trace for target in wanted])}
 
-    parts: dict[str, list[RuleContribution]] = defaultdict(list)
-    for each in standings:
-        trace = each.job.scene.trace
+    contributions: dict[str, list[RuleContribution]] = defaultdict(list)
+    for each in verdicts:
+        trace = each.job.target.trace
         earlier = turns.get(trace.trace_id, ())
         for dataset in filter(None, {rule.dataset, rule.regression_dataset}):
             belongs = (each.failures and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
             cases = [case_of_trace(trace, each.failures, earlier, base_url)] if belongs else []
             veto = bool(each.failures) and dataset != rule.dataset
-            parts[dataset].append(RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
+            contributions[dataset].append(RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
             if rule.level == "session":  # its case moves on to its latest trace
-                former = {*each.scored_trace_ids, *(turn.trace_id for turn in each.job.scene.earlier)}
-                parts[dataset] += [RuleContribution(rule.name, id, each.rank) for id in former - {trace.trace_id}]
-    for dataset, its_parts in parts.items():
-        record_contributions(store, rule.project, dataset, its_parts)
+                former = {*each.scored_trace_ids, *(turn.trace_id for turn in each.job.target.earlier)}
+                contributions[dataset] += [
+                    RuleContribution(rule.name, id, each.rank) for id in former - {trace.trace_id}
+                ]
+    for dataset, of_dataset in contributions.items():
+        record_contributions(store, rule.project, dataset, of_dataset)
 
 
-def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_Standing]:
-    """Return a standing for each subject whose cases may change.
+def _subject_verdicts(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_SubjectVerdict]:
+    """Return the verdict on each subject whose cases may change.
 
     An error or a skip for want of budget says nothing about the agent, so the target's result before it still holds.
     """
@@ -71,20 +73,20 @@ def _standings(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore
     # A trace's other spans may have been scored a moment ago, or not be among those that a backfill retries.
     stored = [] if rule.level == "trace" else score_history(store, live.stored, list(jobs))
     old, new = _by_subject(stored), _by_subject(score for _, score in scored)
-    standings = []
+    verdicts = []
     for subject, job in jobs.items():
-        history, target = old[subject] + new[subject], job.target
+        history, target = old[subject] + new[subject], job.due
         failures = _failures(history)
         undecided = not all(score.is_conclusive for score in _latest(history))
         if undecided and not failures and not _failures(old[subject]):
             continue
         passed = {score.outcome for score in _latest(history)} - {"skipped"} == {"pass"} and not undecided
-        drawn = target["selected_by"] == "hash" and target["draw"] < target["probability"] * rule.regression_share
+        drawn = target.selected_by == "hash" and target.draw < target.probability * rule.regression_share
         # The spans that a rule looks at can pass in a trace that crashed.
-        kept = bool(rule.regression_dataset) and drawn and passed and not agent_view(job.scene.trace).error
+        kept = bool(rule.regression_dataset) and drawn and passed and not agent_view(job.target.trace).error
         rank = max(score.scored_ns for score in history)
-        standings.append(_Standing(job, failures, kept, rank, {score.trace_id for score in history}))
-    return standings
+        verdicts.append(_SubjectVerdict(job, failures, kept, rank, {score.trace_id for score in history}))
+    return verdicts
 
 
 def _by_subject(scores: Iterable[StoredScore]) -> dict[str, list[StoredScore]]:
@@ -100,5 +102,5 @@ def _latest(history: Iterable[StoredScore]) -> list[StoredScore]:
 
 
 def _failures(history: Iterable[StoredScore]) -> list[StoredScore]:
-    verdicts = _latest(score for score in history if score.is_conclusive)
-    return sorted((score for score in verdicts if score.outcome == "fail"), key=lambda score: score.span_id or "")
+    latest = _latest(score for score in history if score.is_conclusive)
+    return sorted((score for score in latest if score.outcome == "fail"), key=lambda score: score.span_id or "")

@@ -44,9 +44,9 @@ class Evaluating:
 
     def run(self, jobs: list[Job], allowance: Callable[[], Allowance]) -> Iterator[Finished]:
         """Results as they come. The caller stores each lot before it asks for more, so the allowance is up to date."""
-        yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.target["dropped"]]
+        yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.due.dropped]
         # A job that was refused goes last, so that one which only it brings on cannot hold up the rest.
-        waiting = sorted((job for job in jobs if not job.target["dropped"]), key=lambda job: job.key in self._refused)
+        waiting = sorted((job for job in jobs if not job.due.dropped), key=lambda job: job.key in self._refused)
         while waiting:
             if (left := allowance()).is_spent:
                 for job in waiting:
@@ -74,7 +74,7 @@ class Evaluating:
 
     def _attempt(self, jobs: list[Job], usd_left: float, faults: list[Result]) -> Iterator[Finished]:
         rule, identity = self._live.source.rule, self._live.identity
-        subjects = [job.scene.subject(identity.parameters) for job in jobs]
+        subjects = [job.target.subject(identity.parameters) for job in jobs]
         unanswered, reusable = dict(enumerate(jobs)), False
         try:
             batch = Batch(subjects, rule.concurrency, self._gap_seconds, usd_left)

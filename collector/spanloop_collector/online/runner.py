@@ -20,9 +20,9 @@ from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.scan import Pulse
-from spanloop_collector.store.rules.targets import OUTCOMES
+from spanloop_collector.store.rules.targets import OUTCOMES, DueTarget
 from spanloop_collector.store.rules.versions import SECOND_NS, Shard
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
 from spanloop_evals._evaluation import Result
@@ -48,7 +48,7 @@ class Shared:
 
     @property
     def idle(self) -> bool:
-        """Nothing has arrived for a while, so chores can come less often."""
+        """Tell whether nothing has arrived for a while, so that periodic work can come less often."""
         return time.time_ns() - self.pulse.traffic_ns > IDLE_NS
 
 
@@ -103,7 +103,7 @@ class Runner:
         self._evaluating.close()
 
     def _step(self) -> bool:
-        """One page of each sweep. True if any has more to do at once."""
+        """Score one page of each sweep, and return whether any has more to do at once."""
         more = False
         for sweep in self._sweeps.ready(self._shared.pulse):
             for targets in self._sweeps.page(sweep, self._shared.pulse):
@@ -118,10 +118,10 @@ class Runner:
         self._evaluating.rest()
         return more
 
-    def _score(self, targets: list[Row], sweep: Sweep) -> None:
+    def _score(self, targets: list[DueTarget], sweep: Sweep) -> None:
         shared, stored, identity = self._shared, self.live.stored, self.live.identity
         if not sweep.backfill:
-            self._due_since_ns = targets[0]["settles_ns"]
+            self._due_since_ns = targets[0].settles_ns
         jobs = jobs_for(shared.store, shared.cache, stored.project, targets, stored.level, identity.parameters)
         allowance = (
             budget.Allowance if sweep.backfill else partial(budget.allowance, shared.store, stored, shared.shard)
@@ -166,7 +166,7 @@ class Runner:
             self._warn("an evaluation reported no cost, so daily_budget_usd cannot count it; add the model to [prices]")
 
     def _record_cases(self, scored: list[tuple[Job, StoredScore]]) -> None:
-        """A trace that cannot be made into a case keeps its score, and holds up no other."""
+        """Update the rule's datasets. A trace that cannot become a case keeps its score, and holds up no other."""
         try:
             record_cases(self._shared.store, self._shared.cache, self.live, self._shared.base_url, scored)
         except (ValueError, TypeError, RecursionError) as error:
@@ -184,22 +184,22 @@ class Runner:
             self._pause_seconds = self._shared.intervals.retry
 
     def _stored(self, job: Job, result: Result, sweep: Sweep, now_ns: int) -> StoredScore:
-        rule, target = self.live.stored, job.target
+        rule, target = self.live.stored, job.due
         return StoredScore(
             project=rule.project,
             rule=rule.rule,
             level=rule.level,
-            subject=target["subject"],
-            trace_id=job.scene.trace.trace_id,
-            span_id=target["span_id"] or None,
-            session_id=target["session_id"] or None,
+            subject=target.subject,
+            trace_id=job.target.trace.trace_id,
+            span_id=target.span_id or None,
+            session_id=target.session_id or None,
             revision=job.revision,
-            received_ns=target["first_ns"],
-            settled_ns=target["settles_ns"],
+            received_ns=target.first_ns,
+            settled_ns=target.settles_ns,
             scored_ns=now_ns,
-            selected_by=target["selected_by"],
-            probability=target["probability"],
-            draw=target["draw"],
+            selected_by=target.selected_by,
+            probability=target.probability,
+            draw=target.draw,
             backfill_id=sweep.backfill.backfill_id if sweep.backfill else "",
             evaluator=result.evaluator,
             version=result.version,
@@ -211,7 +211,7 @@ class Runner:
             category=result.category,
             cost_usd=cost_of(result),
             details=result.details,
-            earlier_ids=[turn.trace_id for turn in job.scene.earlier],
+            earlier_ids=[turn.trace_id for turn in job.target.earlier],
         )
 
     def _warn(self, message: str) -> None:

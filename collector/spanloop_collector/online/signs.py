@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from spanloop_collector.services.pass_rates import tallies
-from spanloop_collector.services.rule_status import overdue, trouble
+from spanloop_collector.services.rule_status import overdue, rule_health
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import alerts
 from spanloop_collector.store.rules import figures as rule_figures
@@ -80,8 +80,8 @@ def stall(look: Look, rule: RuleVersion) -> Iterator[Sign]:
     oldest = overdue(look.store, rule, marks)
     seconds = (look.now_ns - oldest[0][0]) / SECOND_NS if oldest else 0
     if seconds > look.limits.stalled_seconds / (2 if topic in look.ongoing else 1):
-        blocked, report = trouble(rule, marks)
-        cause = f" It is blocked: {report['last_error']}" if blocked and report else ""
+        health = rule_health(rule, marks)
+        cause = f" It is blocked: {health.last_error}" if health.blocked else ""
         summary = f"The rule {rule.rule} has stalled: its oldest work has been due for {_period(seconds)}.{cause}"
         yield Sign(topic, summary, lambda: list(dict.fromkeys(trace_id for _, trace_id in oldest)))
 
@@ -143,16 +143,16 @@ def broken_limits(look: Look, project: str) -> Iterator[Sign]:
     slow_ms, usd, period = look.limits.max_p95_ms, look.limits.max_cost_usd, _period(look.limits.window_seconds)
     if not slow_ms and not usd:
         return
-    found = alerts.against_limits(look.store, project, look.since_ns, look.now_ns, slow_ms or 0)
-    topic, slow, traces = Topic(project, "latency"), found["slow"], found["traces"]
+    found = alerts.traffic_totals(look.store, project, look.since_ns, look.now_ns, slow_ms or 0)
+    topic, slow, traces = Topic(project, "latency"), found.slow, found.traces
     if slow_ms and slow >= MAX_EXAMPLES:
         share = slow / traces if topic in look.ongoing else wilson_interval(slow, traces, confidence=0.9999)[0]
         if share > 0.05:
             summary = f"{slow:,} of {traces:,} traces took more than {slow_ms:,g} ms in the last {period}."
             yield Sign(topic, summary, _worst(look, project, "duration_ms"))
     topic = Topic(project, "cost")
-    if usd and found["usd"] > usd * (0.8 if topic in look.ongoing else 1):
-        summary = f"{traces:,} traces cost ${found['usd']:,.2f} in the last {period}, over the limit of ${usd:,g}."
+    if usd and found.usd > usd * (0.8 if topic in look.ongoing else 1):
+        summary = f"{traces:,} traces cost ${found.usd:,.2f} in the last {period}, over the limit of ${usd:,g}."
         yield Sign(topic, summary, _worst(look, project, "cost_usd"))
 
 

@@ -1,7 +1,20 @@
-"""How a rule finds its due work: cursors that trail the time of receipt, of which only the last is stored.
+"""How a rule finds its due work.
 
-The first trails by the quiet time, and the second by that of rootless traces. The last goes over everything again a
-while later, for rows that became visible after their time. A backfill is one more, over a range in the past.
+Nothing is queued, because a queue would have to be written together with the spans, and ClickHouse has no
+transactions. Work is derived from what is stored, in two steps. `scan.candidates` cheaply lists the traces or sessions
+whose last span was received in a stretch of time. `targets.due` then decides exactly which of those need a score.
+The second step ignores what already has one, so going over a stretch twice is harmless.
+
+A sweep is a cursor that moves through receipt time. A rule has up to three for live traffic:
+
+1. One stays the quiet time behind the clock, and so meets each trace just as it settles.
+2. One stays the longer wait of a rootless trace behind, and takes only those.
+3. The last stays further behind still and goes over everything again, because a slow insert can become visible after
+   the first two have passed its time.
+
+Only the last cursor is stored, as the rule's watermark. After a restart all three resume from there, so nothing is
+missed. A late span has a new receipt time, which brings its trace before the cursors again. A backfill is one more
+sweep, over a range in the past, with a watermark of its own.
 """
 
 from __future__ import annotations
@@ -15,12 +28,13 @@ from dataclasses import dataclass
 from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.settings import Intervals
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import scan, targets
 from spanloop_collector.store.rules import versions as rules
 from spanloop_collector.store.rules.results import mark_as_sampled
 from spanloop_collector.store.rules.scan import Candidate, Pulse
-from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Reach, Shard
+from spanloop_collector.store.rules.targets import DueTarget
+from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Progress, Reach, Shard
 
 PAGE = 2000
 
@@ -42,7 +56,7 @@ class Sweep:
     behind: bool = False
 
     def limit_ns(self, pulse: Pulse) -> int:
-        """Never past the last arrival that is known, so an idle collector asks nothing."""
+        """Return how far the cursor may go. It stops at the last known arrival, so an idle collector runs no query."""
         return self.backfill.until_ns - 1 if self.backfill else min(time.time_ns() - self.wait_ns, pulse.traffic_ns)
 
 
@@ -74,8 +88,8 @@ class Sweeps:
         now = time.monotonic()
         return min([self._intervals.tick, *(each.next_at - now for each in self._sweeps if each.next_at > now)])
 
-    def page(self, sweep: Sweep, pulse: Pulse) -> Iterator[list[Row]]:
-        """Due targets. The cursor moves only once the caller has taken them all without an exception."""
+    def page(self, sweep: Sweep, pulse: Pulse) -> Iterator[list[DueTarget]]:
+        """Yield the next due targets. The cursor moves only once the caller has scored them without an exception."""
         started, limit_ns = time.monotonic(), sweep.limit_ns(pulse)
         high_ns = min(limit_ns, sweep.after[0] + sweep.stretch_ns)
         if sweep is self._sweeps[-1]:  # a process with a newer file may have widened the rule
@@ -115,14 +129,14 @@ class Sweeps:
             self._saved, self._saved_at = state, time.monotonic()
 
     def _backfill_page(self) -> int:
-        """Live traffic and a cancellation wait for the end of a page, so a slow rule's are short."""
+        """Return the size of a backfill's page. Live traffic waits for each page, so a slow rule's are short."""
         rule = self._live.source.rule
         size = 4 * rule.concurrency if self._live.identity.is_judge else PAGE // 4
         if rule.max_per_minute:
             size = min(size, math.ceil(rule.max_per_minute / self._shard.of * _BACKFILL_PAGE_SECONDS / 60))
         return size
 
-    def _due(self, sweep: Sweep, found: list[Candidate]) -> list[Row]:
+    def _due(self, sweep: Sweep, found: list[Candidate]) -> list[DueTarget]:
         if sweep.backfill:
             return targets.due_in_backfill(self._store, self._rule, sweep.backfill, [each.subject for each in found])
         due = []
@@ -138,7 +152,7 @@ class Sweeps:
         self._reach = rules.reach(store, rule, after[0] - _LATE_NS)
 
         def trailing(wait_ns: int, only: str | None = None) -> Sweep:
-            # A look costs the same for one trace as for hundreds, and matters less after a long wait.
+            # A query costs the same for one trace as for hundreds, and matters less after a long wait.
             return Sweep(after, wait_ns, min(max(wait_ns / SECOND_NS / 30, intervals.sweep), intervals.recheck), only)
 
         rootless = [] if rule.level == "session" else [trailing(rule.rootless_quiet_ns, "rootless")]
@@ -155,5 +169,15 @@ class Sweeps:
         ]
 
     def _write(self, job: str, watermark_ns: int) -> None:
-        health = {"blocked": self.blocked, "last_error": self.last_error, "last_error_ns": self._last_error_ns}
-        rules.add_progress(self._store, self._rule, self._shard, job, watermark_ns=watermark_ns, **health)
+        report = Progress(
+            project=self._rule.project,
+            rule=self._rule.rule,
+            job=job,
+            shard=self._shard.number,
+            shards=self._shard.of,
+            watermark_ns=watermark_ns,
+            blocked=self.blocked,
+            last_error=self.last_error,
+            last_error_ns=self._last_error_ns,
+        )
+        rules.add_progress(self._store, report)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import secrets
 import time
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from spanloop_collector.services.errors import Invalid, NotFound
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.figures import usual_cost
 from spanloop_collector.store.rules.targets import count_backfill
-from spanloop_collector.store.rules.versions import Backfill, RuleVersion, progress, watermark
+from spanloop_collector.store.rules.versions import Backfill, RuleVersion, backfills, progress, put_backfill, watermark
 
 
 class BackfillStatus(BaseModel):
@@ -28,7 +30,12 @@ class BackfillStatus(BaseModel):
 
 
 def new_backfill(rule: RuleVersion, since_ns: int, until_ns: int, sample: float | None, errors_only: bool) -> Backfill:
+    """Return a backfill that is not yet stored, or raise Invalid."""
     now_ns = time.time_ns()
+    if errors_only and sample is not None:
+        raise Invalid("errors_only retries every error in the range, so it takes no sample")
+    if since_ns >= min(until_ns, now_ns):
+        raise Invalid("since must be in the past, and before until")
     return Backfill(
         **rule.key,  # type: ignore[arg-type]
         backfill_id=secrets.token_hex(8),
@@ -39,6 +46,19 @@ def new_backfill(rule: RuleVersion, since_ns: int, until_ns: int, sample: float 
         errors_only=errors_only,
         version=rule.version,
     )
+
+
+def find_backfill(store: Store, rule: RuleVersion, backfill_id: str) -> Backfill:
+    for backfill in backfills(store, rule):
+        if backfill.backfill_id == backfill_id:
+            return backfill
+    raise NotFound(f"the rule {rule.rule!r} has no backfill {backfill_id!r}")
+
+
+def cancel_if_running(store: Store, rule: RuleVersion, backfill: Backfill) -> BackfillStatus:
+    if backfill_status(store, rule, backfill).state == "running":
+        put_backfill(store, backfill := replace(backfill, cancelled=True))
+    return backfill_status(store, rule, backfill)
 
 
 def backfill_status(store: Store, rule: RuleVersion, backfill: Backfill, stored: bool = True) -> BackfillStatus:
@@ -54,6 +74,6 @@ def backfill_status(store: Store, rule: RuleVersion, backfill: Backfill, stored:
         errors_only=backfill.errors_only,
         state="estimate" if not stored else "done" if done else "cancelled" if backfill.cancelled else "running",
         remaining=remaining,
-        cost_usd=None if usual["usd"] is None else usual["usd"] * remaining,
-        cost_basis=usual["n"],
+        cost_usd=None if usual.usd is None else usual.usd * remaining,
+        cost_basis=usual.scores,
     )

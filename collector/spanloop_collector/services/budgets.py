@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.figures import Spent, spent
-from spanloop_collector.store.rules.targets import OUTCOMES, funnel
+from spanloop_collector.store.rules.targets import funnel
 from spanloop_collector.store.rules.versions import (
     DAY_NS,
     HOUR_NS,
@@ -44,7 +44,10 @@ def spent_today(store: Store, rule: RuleVersion, now_ns: int) -> Spent:
 
 
 def allowance(store: Store, rule: RuleVersion, shard: Shard) -> Allowance:
-    """What is left of the shard's share, and of the whole: the shares were others before a change of shard count."""
+    """Return what a shard may still spend today.
+
+    The whole budget is checked as well as the shard's share, since the shard count may have changed during the day.
+    """
     if not has_budget(rule):
         return Allowance()
     now_ns = time.time_ns()
@@ -61,7 +64,7 @@ def allowance(store: Store, rule: RuleVersion, shard: Shard) -> Allowance:
 def affordable_rate(
     rule: RuleVersion, used: Spent, usd_each: float | None, waiting: int, matched_per_ns: float, now_ns: int
 ) -> float:
-    """The rate at which the present traffic would use up the budget at midnight UTC."""
+    """Return the rate at which the present traffic would use up the budget at midnight UTC."""
     left = math.inf if rule.daily_budget is None else rule.daily_budget - used.evaluations
     if rule.daily_budget_usd is not None and usd_each:
         left = min(left, (rule.daily_budget_usd - used.usd) / usd_each)
@@ -72,14 +75,13 @@ def affordable_rate(
 
 
 def adjust_rate(store: Store, rule: RuleVersion, now_ns: int) -> None:
-    """Shard 0 does this for all, so that one rate is in force at any time."""
+    """Store the rate that the budget can afford. Shard 0 does this for all, so one rate is in force at any time."""
     since_ns = max(now_ns - HOUR_NS, first_in_force(store, rule))
     counts = funnel(store, rule, since_ns)
-    matched = sum(counts[state] for state in ("unsampled", "waiting", *OUTCOMES))
     lately, _ = spent(store, rule, now_ns - DAY_NS)
     usd_each = lately.usd / lately.evaluations if lately.evaluations else None
-    traffic = matched / max(now_ns - since_ns, _LEAST_EVIDENCE_NS)
-    rate = affordable_rate(rule, spent_today(store, rule, now_ns), usd_each, counts["waiting"], traffic, now_ns)
+    traffic = counts.matched / max(now_ns - since_ns, _LEAST_EVIDENCE_NS)
+    rate = affordable_rate(rule, spent_today(store, rule, now_ns), usd_each, counts.waiting, traffic, now_ns)
     rate = min(float(f"{rate:.2g}"), rule.sample) if rate < rule.sample else rate
     worth_storing = abs(rate - rule.rate) > _LEAST_CHANGE * rule.rate or rate == rule.sample != rule.rate
     if worth_storing and rule in current_rules(store, rule.project):  # no reload has come between

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from spanloop_collector.services import review
 from spanloop_collector.services.budgets import has_budget, spent_today
+from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.pass_rates import tallies
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import figures as rule_figures
-from spanloop_collector.store.rules.targets import CONDITIONS, OUTCOMES, funnel
-from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, RuleVersion, current_rules, progress, watermark
+from spanloop_collector.store.rules.targets import CONDITIONS, funnel
+from spanloop_collector.store.rules.versions import (
+    DAY_NS,
+    SECOND_NS,
+    Progress,
+    RuleVersion,
+    current_rules,
+    progress,
+    watermark,
+)
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS
 from spanloop_evals._evaluation import Level
 from spanloop_evals._statistics import Correction, Estimate, pass_rate
@@ -66,7 +76,7 @@ class RuleStatus(BaseModel):
 def rule_statuses(
     store: Store, project: str, since_ns: int | None = None, until_ns: int = END_OF_TIME_NS, name: str | None = None
 ) -> list[RuleStatus]:
-    """Over what was first received in the range, which is the last day unless given."""
+    """Return each rule's status over what was first received in a range, by default the last day."""
     if since_ns is None:
         since_ns = min(time.time_ns(), until_ns) - DEFAULT_RANGE_NS
     marks = progress(store, project)
@@ -74,35 +84,46 @@ def rule_statuses(
     return [_status(store, rule, marks, max(since_ns, 0), until_ns) for rule in rules]
 
 
-def overdue(store: Store, rule: RuleVersion, marks: list[Row]) -> list[tuple[int, str]]:
-    """When the targets that have waited longest settled, and their traces. All before the watermark is done."""
-    oldest: list[tuple[int, str]] = funnel(store, rule, watermark(marks, rule.rule))["oldest"]
-    return oldest
+def rule_in_force(store: Store, project: str, name: str) -> RuleVersion:
+    """Return the rule of that name, or raise NotFound with the names of the others."""
+    rules = {rule.rule: rule for rule in current_rules(store, project)}
+    if name not in rules:
+        raise NotFound(f"there is no rule {name!r}; in force are: {', '.join(rules) or 'none'}")
+    return rules[name]
 
 
-def trouble(rule: RuleVersion, marks: list[Row]) -> tuple[bool, Row | None]:
-    """Whether any shard is blocked, and the report with the latest error. Former shard counts do not count."""
-    reports = [row for row in marks if row["rule"] == rule.rule and not row["job"]]
-    running = [row for row in reports if row["shards"] == reports[0]["shards"]]
-    failed = (row for row in running if row["last_error"])
-    worst = max(failed, key=lambda row: (row["blocked"], row["last_error_ns"]), default=None)
-    return any(row["blocked"] for row in running), worst
+def overdue(store: Store, rule: RuleVersion, marks: list[Progress]) -> list[tuple[int, str]]:
+    """Return when the targets that have waited longest settled, and their trace ids."""
+    return funnel(store, rule, since_ns=watermark(marks, rule.rule)).oldest
 
 
-def _status(store: Store, rule: RuleVersion, marks: list[Row], since_ns: int, until_ns: int) -> RuleStatus:
+class RuleHealth(NamedTuple):
+    blocked: bool = False
+    last_error: str = ""
+    last_error_ns: int = 0
+
+
+def rule_health(rule: RuleVersion, marks: list[Progress]) -> RuleHealth:
+    """Return whether any shard of the present shard count is blocked, with its error or else the latest."""
+    reports = [each for each in marks if each.rule == rule.rule and not each.job]
+    running = [each for each in reports if each.shards == reports[0].shards]
+    states = (RuleHealth(each.blocked, each.last_error, each.last_error_ns) for each in running)
+    return max(states, key=lambda each: (each.blocked, each.last_error_ns), default=RuleHealth())
+
+
+def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: int, until_ns: int) -> RuleStatus:
     now_ns = time.time_ns()
     counts = funnel(store, rule, since_ns, until_ns)
-    sampled = sum(counts[state] for state in ("waiting", *OUTCOMES))
     covers_the_backlog = until_ns >= now_ns and watermark(marks, rule.rule) >= since_ns
-    oldest = counts["oldest"] if covers_the_backlog else overdue(store, rule, marks)
+    oldest = counts.oldest if covers_the_backlog else overdue(store, rule, marks)
 
-    blocked, report = trouble(rule, marks)
-    errors = [(report["last_error_ns"], report["last_error"])] if report else []
-    if counts["error"] and not blocked:
+    health, outcomes = rule_health(rule, marks), counts.outcomes
+    errors: list[tuple[int, str | None]] = [(health.last_error_ns, health.last_error)] if health.last_error else []
+    if outcomes["error"] and not health.blocked:
         errors += [(each.scored_ns, each.reason) for each in rule_figures.latest(store, rule, "error", since_ns, 1)]
     last_error_ns, last_error = max(errors, default=(None, None))
 
-    estimate = pass_rate(tallies(store, rule, since_ns, until_ns) if counts["pass"] + counts["fail"] else [])
+    estimate = pass_rate(tallies(store, rule, since_ns, until_ns) if outcomes["pass"] + outcomes["fail"] else [])
     return RuleStatus(
         name=rule.rule,
         level=rule.level,
@@ -113,9 +134,9 @@ def _status(store: Store, rule: RuleVersion, marks: list[Row], since_ns: int, un
         dataset=rule.dataset or None,
         sample=rule.sample,
         rate=rule.rate,
-        funnel=Funnel.model_validate({**counts, "sampled": sampled, "matched": sampled + counts["unsampled"]}),
+        funnel=Funnel(matched=counts.matched, sampled=counts.sampled, waiting=counts.waiting, **outcomes),
         lag_seconds=max(now_ns - oldest[0][0], 0) / SECOND_NS if oldest else 0,
-        blocked=blocked,
+        blocked=health.blocked,
         last_error=last_error,
         last_error_ns=last_error_ns,
         budget=_budget(store, rule, now_ns) if has_budget(rule) else None,

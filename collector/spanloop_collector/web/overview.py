@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from spanloop_collector.services.pass_rates import tallies
-from spanloop_collector.store.engine.connection import Row
 from spanloop_collector.store.rules.versions import RuleVersion, current_rules
 from spanloop_collector.store.traces import browse, metrics
 from spanloop_collector.store.traces.filters import time_range
+from spanloop_collector.store.traces.metrics import TraceFigures, Votes
 from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered
@@ -42,7 +42,7 @@ def overview(context: Reading, chosen: Filtered) -> Response:
         services=browse.recent_services(store, project),
         newest_ns=extent[1],
         total=next(iter(metrics.series(store, project, where)), None),
-        votes={side: sum(row[side] for row in votes) for side in ("up", "down")},
+        votes={"up": sum(row.up for row in votes), "down": sum(row.down for row in votes)},
         charts=_charts(timeline, metrics.series(store, project, where, timeline.bucket_seconds), votes),
         by_model=metrics.series(store, project, where, group_by="model")[:_MOST_GROUPS],
         rules=_rules(context, chosen, in_force[:_MOST_RULES]),
@@ -64,12 +64,12 @@ def _rules(
     ]
 
 
-def _charts(timeline: Timeline, rows: list[Row], votes: list[Row]) -> dict[str, dict[str, Any]]:
-    buckets, voted = ({row["start_ns"]: row for row in each} for each in (rows, votes))
+def _charts(timeline: Timeline, rows: list[TraceFigures], votes: list[Votes]) -> dict[str, dict[str, Any]]:
+    buckets, voted = {row.start_ns or 0: row for row in rows}, {row.start_ns: row for row in votes}
     chart, series = timeline.chart, timeline.series
     percentiles = {"p50": "teal", "p95": "violet", "p99": "pink"}
     return {
-        "traffic": chart("count", series("Traces", "bar", "violet", buckets, partial(_count, "traces"))),
+        "traffic": chart("count", series("Traces", "bar", "violet", buckets, lambda row: _count(row.traces))),
         "errors": chart("share", series("Errors", "line", "fail", buckets, _error_rate, status="error")),
         "latency": chart(
             "ms", *(series(name, "line", hue, buckets, partial(_latency, name)) for name, hue in percentiles.items())
@@ -77,24 +77,25 @@ def _charts(timeline: Timeline, rows: list[Row], votes: list[Row]) -> dict[str, 
         "cost": chart("usd", series("Cost", "bar", "teal", buckets, _cost)),
         "feedback": chart(
             "count",
-            series("Thumbs down", "bar", "fail", voted, partial(_count, "down"), feedback="down"),
-            series("Thumbs up", "bar", "teal", voted, partial(_count, "up"), feedback="up"),
+            series("Thumbs down", "bar", "fail", voted, lambda row: _count(row.down), feedback="down"),
+            series("Thumbs up", "bar", "teal", voted, lambda row: _count(row.up), feedback="up"),
         ),
     }
 
 
-def _count(key: str, row: Row) -> Point:
-    return Point(row[key], f"{row[key]:,}")
+def _count(count: int) -> Point:
+    return Point(count, f"{count:,}")
 
 
-def _error_rate(row: Row) -> Point:
-    return rate_point(row["error_rate"], row["error_rate_interval"], f"{row['errors']:,} of {row['traces']:,}")
+def _error_rate(row: TraceFigures) -> Point:
+    return rate_point(row.error_rate, row.error_rate_interval, f"{row.errors:,} of {row.traces:,}")
 
 
-def _latency(name: str, row: Row) -> Point:
-    return Point(row[f"{name}_ms"], f"{duration(row[f'{name}_ms'])} ({counted(row['traces'], 'trace')})")
+def _latency(name: str, row: TraceFigures) -> Point:
+    ms = getattr(row, f"{name}_ms")
+    return Point(ms, f"{duration(ms)} ({counted(row.traces, 'trace')})")
 
 
-def _cost(row: Row) -> Point:
-    left_out = f" (without {counted(row['unpriced_traces'], 'unpriced trace')})" if row["unpriced_traces"] else ""
-    return Point(row["cost_usd"], f"{money(row['cost_usd'])}{left_out}")
+def _cost(row: TraceFigures) -> Point:
+    left_out = f" (without {counted(row.unpriced_traces, 'unpriced trace')})" if row.unpriced_traces else ""
+    return Point(row.cost_usd, f"{money(row.cost_usd)}{left_out}")

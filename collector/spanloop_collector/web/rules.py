@@ -7,11 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from spanloop_collector.api.rules import rule_named
 from spanloop_collector.services.pass_rates import RatePoint, rate_series
-from spanloop_collector.services.rule_status import rule_statuses
+from spanloop_collector.services.rule_status import rule_in_force, rule_statuses
 from spanloop_collector.store.review.calibrations import calibration_for, get_calibration
 from spanloop_collector.store.rules.alerts import list_alerts
+from spanloop_collector.store.rules.results import rule_results
 from spanloop_collector.store.rules.versions import RuleVersion
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.filters import time_range
@@ -42,12 +42,13 @@ def rules(context: Reading, chosen: Filtered) -> Response:
 
 @router.get("/rules/{name}")
 def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 1) -> Response:
-    store, project, rule = context.store, context.project, rule_named(context, name)
+    store, project = context.store, context.project
+    rule = rule_in_force(store, project, name)
     extent = browse.scored_extent(store, project)
     chosen = chosen.only("outcome").or_recent(extent[1])
     received = time_range(chosen.where)
     offset = (page - 1) * RESULTS_PER_PAGE
-    results, total = browse.rule_results(store, rule, *received, chosen.where.outcome, RESULTS_PER_PAGE, offset)
+    results, total = rule_results(store, rule, *received, chosen.where.outcome, RESULTS_PER_PAGE, offset)
     figures = calibration_for(store, project, name, rule.evaluator, rule.version)
     return context.render(
         "rule.html",
@@ -55,7 +56,7 @@ def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 
         rule=rule_statuses(store, project, *received, name)[0],
         chart=pass_rate_chart(context, rule, chosen, extent),
         results=results,
-        traces=browse.briefly(store, project, [row["trace_id"] for row in results]),
+        traces=browse.briefly(store, project, [score.trace_id for score in results]),
         page=page,
         page_size=RESULTS_PER_PAGE,
         total=total,
@@ -65,7 +66,7 @@ def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 
 
 
 def pass_rate_chart(context: PageContext, rule: RuleVersion, chosen: Filter, extent: tuple[int, int]) -> dict[str, Any]:
-    """A line for each version. Time is that of receipt, so a point leads to the rule's results, which go by it too."""
+    """Return a chart with a line for each version. It goes by receipt time, as do the results that a point links to."""
     timeline = Timeline(chosen.only(), extent, f"/rules/{segment(rule.rule)}", "#results")
     versions: dict[str, dict[int, RatePoint]] = {rule.version: {}}
     for point in rate_series(context.store, rule, *time_range(chosen.where), timeline.bucket_seconds):

@@ -18,7 +18,7 @@ TURNS_PER_PAGE = 25
 
 @router.get("/sessions")
 def sessions(context: Reading, chosen: Filtered, id: str | None = None, page: PageNumber = 1) -> Response:
-    """A session's id is any text, "a/b" and ".." too, so it travels in the query and not in the path."""
+    """List the sessions, or show one. Its id is any text, "a/b" and ".." too, so it cannot be in the path."""
     return _conversation(context, id, chosen, page) if id else _listing(context, chosen, page)
 
 
@@ -28,7 +28,7 @@ def _listing(context: PageContext, chosen: Filter, page: int) -> Response:
         chosen = chosen.or_recent(extent[1])
     ids = browse.find_sessions(store, project, chosen.where, SESSIONS_PER_PAGE + 1, (page - 1) * SESSIONS_PER_PAGE)
     figures = browse.session_figures(store, project, ids[:SESSIONS_PER_PAGE], chosen.where.origin)
-    told = browse.briefly(store, project, [row["first_trace_id"] for row in figures.values()])
+    told = browse.briefly(store, project, [each.first_trace_id for each in figures.values()])
     return context.render(
         "sessions.html",
         chosen=chosen,

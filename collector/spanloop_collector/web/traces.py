@@ -7,13 +7,14 @@ from urllib.parse import unquote
 
 from fastapi import APIRouter, HTTPException, Response
 
-from spanloop_collector.api import traces as api
+from spanloop_collector.http import paging
 from spanloop_collector.http.context import TRACE_ID, TraceId
 from spanloop_collector.services.explanations import explain_trace
 from spanloop_collector.store.review.labels import labels_of
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.feedback import get_feedback
+from spanloop_collector.store.traces.listing import list_traces
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_trace, get_traces
 from spanloop_collector.web import waterfall
@@ -33,7 +34,9 @@ def trace_list(context: Reading, chosen: Filtered, cursor: str | None = None, li
     words = (chosen.where.q or "").lower()
     if re.fullmatch(TRACE_ID, words) and get_trace(context.store, context.project, words):
         return context.redirect(f"/traces/{words}")
-    found = api.traces(context, api.TraceQuery(**dict(chosen.where), cursor=cursor))
+    limit, after = paging.DEFAULT_LIMIT, paging.position(cursor, paging.BY_TIME)
+    listed = list_traces(context.store, context.project, chosen.where, limit + 1, after)
+    found = paging.page(listed, limit, lambda trace: trace.position)
     return context.render(
         "traces.html",
         chosen=chosen,
@@ -82,7 +85,7 @@ def trace_page(
 
 @router.get("/traces/{trace_id}/spans/{span_id}")
 def span_pane(context: Reading, trace_id: TraceId, span_id: str) -> Response:
-    """The pane alone, read without the trace's other spans, so that it is as quick in a large trace as in a small."""
+    """Render one span's pane. The other spans are not read, so it is as quick in a large trace as in a small one."""
     found = get_traces(context.store, context.project, [trace_id], only={trace_id: [span_id]})
     if not found:
         raise HTTPException(404, "there is no such span")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from spanloop_collector.services.budgets import affordable_rate
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.rules.figures import Spent
-from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Shard, watermark
+from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Progress, Shard, watermark
 from spanloop_collector.store.traces import spans
 from tests.collector.online.rig import evaluating, rule, scores, send, write_config
 from tests.harness import wait_for
@@ -56,7 +56,7 @@ def test_a_collector_whose_config_has_no_rules_retires_none_of_the_workers(tmp_p
 
 def test_another_shard_counts_marks_hold_only_as_far_as_its_slowest_shard():
     def marks(*triples):
-        return [{"rule": "r", "job": "", "shard": i, "shards": n, "watermark_ns": ns} for i, n, ns in triples]
+        return [Progress(project="p", rule="r", shard=i, shards=n, watermark_ns=ns) for i, n, ns in triples]
 
     assert watermark(marks((0, 2, 50)), "r", shard=Shard(0, 3)) == 0
     assert watermark(marks((0, 2, 50), (1, 2, 30)), "r", shard=Shard(0, 3)) == 30

@@ -36,9 +36,7 @@ def selected(store, **keys):
     add_versions(store, [rule := stored_rule(repr(keys), **keys)])
     column = "session.value" if rule.level == "session" else "trace_id"
     subjects = [row["id"] for row in store.query(f"SELECT DISTINCT {column} AS id FROM arrivals")]
-    return {
-        (each["subject"], each["span_id"]): each["selected_by"] for each in targets.due(store, rule, subjects, 2**63)
-    }
+    return {(each.subject, each.span_id): each.selected_by for each in targets.due(store, rule, subjects, 2**63)}
 
 
 def sessions_of(traces):

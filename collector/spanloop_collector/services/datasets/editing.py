@@ -25,7 +25,7 @@ from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewCha
 from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import TraceFilter
-from spanloop_collector.store.traces.listing import find_traces
+from spanloop_collector.store.traces.listing import find_trace_ids
 from spanloop_evals._cases import Case, case_line, diff_cases, distinct_cases, line_digest, parse_case
 
 DATASET_NAME = r"^\w[\w.-]{0,99}$"
@@ -60,7 +60,7 @@ def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str
 def add_matches(store: Store, project: str, dataset: str, where: TraceFilter, limit: int, base_url: str) -> CaseCounts:
     """Add the newest traces that match as cases. They are production's, unless the filter names another origin."""
     where = where.model_copy(update={"origin": where.origin or "production"})
-    trace_ids = [row["trace_id"] for row in find_traces(store, project, where, limit)]
+    trace_ids = find_trace_ids(store, project, where, limit)
     return add_trace_cases(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url).values())
 
 

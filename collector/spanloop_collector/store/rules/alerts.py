@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -42,7 +42,7 @@ def put_incident(store: Store, incident: Incident) -> None:
 
 
 def list_alerts(store: Store, project: str, limit: int, after: tuple[int, str] | None = None) -> list[Incident]:
-    """The newest first."""
+    """Return a project's incidents, the newest first."""
     before_ns, before_id = after or (2**63, "")
     rows = store.query(
         """
@@ -58,7 +58,7 @@ def list_alerts(store: Store, project: str, limit: int, after: tuple[int, str] |
 
 
 def recent_incidents(store: Store, undelivered_since_ns: int) -> list[Incident]:
-    """Oldest first, in all projects: the last about each thing, and any that still has to be delivered."""
+    """Return the last incident about each thing, and any that is still undelivered, of all projects, oldest first."""
     rows = store.query(
         """
         WITH incidents AS (SELECT * EXCEPT at_ns FROM alerts ORDER BY at_ns DESC LIMIT 1 BY project, incident_id)
@@ -91,11 +91,17 @@ def histograms(store: Store, project: str, low_ns: int, high_ns: int) -> Histogr
     return dict(found)
 
 
-def against_limits(store: Store, project: str, low_ns: int, high_ns: int, slow_ms: float) -> Row:
-    """`traces`, how many were `slow`, and their cost in `usd`."""
+class TrafficTotals(NamedTuple):
+    traces: int
+    slow: int
+    usd: float
+
+
+def traffic_totals(store: Store, project: str, low_ns: int, high_ns: int, slow_ms: float) -> TrafficTotals:
+    """Count the traces in a range and those that took longer than `slow_ms`, and add up their cost."""
     traces, parameters = _production_traces(store, project, low_ns, high_ns)
     sums = "count() AS traces, countIf(duration_ms > {slow_ms:Float64}) AS slow, sum(ifNull(cost_usd, 0)) AS usd"
-    return store.query(f"SELECT {sums} FROM ({traces})", **parameters, slow_ms=slow_ms)[0]
+    return TrafficTotals(**store.query(f"SELECT {sums} FROM ({traces})", **parameters, slow_ms=slow_ms)[0])
 
 
 def worst_traces(store: Store, project: str, low_ns: int, high_ns: int, measure: Measure, service: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import hash_of
 from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion, Shard
 from spanloop_collector.store.traces.scores import StoredScore, current, read_score
@@ -22,7 +22,7 @@ class Spent(NamedTuple):
 
 
 def spent(store: Store, rule: RuleVersion, since_ns: int, shard: Shard | None = None) -> tuple[Spent, Spent]:
-    """By all shards and by one, on live traffic. A superseded score was paid for too; a skip was not."""
+    """Return what all shards, and what one, spent on live traffic. A superseded score was paid for; a skip was not."""
     shard = shard or Shard()
     (row,) = store.query(
         f"""
@@ -37,14 +37,20 @@ def spent(store: Store, rule: RuleVersion, since_ns: int, shard: Shard | None = 
     return Spent(row["made"], row["paid"]), Spent(row["own_made"], row["own_paid"])
 
 
-def usual_cost(store: Store, rule: RuleVersion) -> Row:
-    """`usd` for one evaluation, as the mean of the `n` latest that have a cost; None where none has."""
-    return store.query(
+class UsualCost(NamedTuple):
+    usd: float | None  # None where no score has a cost
+    scores: int  # how many the mean is of
+
+
+def usual_cost(store: Store, rule: RuleVersion) -> UsualCost:
+    """Return the mean cost of a rule's latest evaluations."""
+    (row,) = store.query(
         f"""
         SELECT avgOrNull(cost_usd) AS usd, count() AS n FROM (
             SELECT cost_usd FROM scores WHERE {OF_RULE} AND cost_usd IS NOT NULL ORDER BY scored_ns DESC LIMIT 200)""",
         **rule.key,
-    )[0]
+    )
+    return UsualCost(row["usd"], row["n"])
 
 
 class Coverage(NamedTuple):

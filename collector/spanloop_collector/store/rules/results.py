@@ -34,3 +34,26 @@ def mark_as_sampled(store: Store, backfill: Backfill, subjects: Sequence[str]) -
     for ids in batches(subjects):
         rows = store.query(sql, **asdict(backfill), ids=ids)
         store.insert("scores", [{**row, **sampled, "scored_ns": row["scored_ns"] + 1} for row in rows])
+
+
+def rule_results(
+    store: Store, rule: RuleVersion, since_ns: int, until_ns: int, outcome: str | None, limit: int, offset: int
+) -> tuple[list[StoredScore], int]:
+    """Return a page of the current scores on what was received in a range, failures first, and their total."""
+    rows = store.query(
+        f"""
+        SELECT *, count() OVER () AS total
+        FROM ({current("rule = {rule:String} AND scored_ns >= {since_ns:UInt64}")})
+        WHERE received_ns >= {{since_ns:UInt64}} AND received_ns < {{until_ns:UInt64}}
+            AND ({{outcome:String}} = '' OR toString(outcome) = {{outcome:String}})
+        ORDER BY outcome != 'fail', outcome != 'error', received_ns DESC, trace_id, span_id
+        LIMIT {{limit:UInt32}} OFFSET {{offset:UInt64}}""",
+        **rule.key,
+        since_ns=since_ns,
+        until_ns=until_ns,
+        outcome=outcome or "",
+        limit=limit,
+        offset=offset,
+    )
+    totals = [row.pop("total") for row in rows]
+    return [read_score(row) for row in rows], max(totals, default=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from spanloop_collector.store.engine.batches import batches
@@ -11,7 +11,7 @@ from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
 from spanloop_collector.store.traces.arrivals import current_arrivals, current_spans
 from spanloop_collector.store.traces.filters import END_OF_TIME_NS, FEEDBACK
-from spanloop_collector.store.traces.scores import current
+from spanloop_collector.store.traces.scores import SelectedBy, current
 from spanloop_collector.store.traces.summary import top_span
 
 # How many spans a trace has, and when the last was received. Any arrival changes it, a resend too.
@@ -38,34 +38,87 @@ _BACKFILL_DUE = f"""
         OR scored_revision < revision))"""
 
 
+@dataclass(frozen=True, slots=True)
+class DueTarget:
+    """A span, trace or session that waits for nothing but a rule's score."""
+
+    subject: str  # the trace's id, or the session's for a session rule
+    span_id: str  # empty unless the rule scores spans
+    trace_id: str
+    session_id: str
+    revision: int
+    first_ns: int  # when its first span was received
+    last_ns: int
+    settles_ns: int
+    draw: float
+    selected_by: SelectedBy
+    probability: float
+    dropped: bool  # it has a score, and a late span has taken it out of the rule's `where`
+
+
+@dataclass(frozen=True, slots=True)
+class TargetState:
+    """Where one target stands with a rule, and the facts that explain it."""
+
+    state: str  # an outcome, or waiting, unsampled, unmatched, inactive or excluded
+    outcome: str  # of its current score; empty if it has none
+    scored_trace_id: str
+    in_force: bool
+    sample: float
+    rate: float
+    draw: float
+    selected_by: str
+    probability: float
+    rooted: bool
+    settles_ns: int
+    wanted: dict[str, str]  # the conditions of `where` that it does not meet
+    found: dict[str, list[str]]  # what it has in their place
+
+
+@dataclass(frozen=True, slots=True)
+class FunnelCounts:
+    unsampled: int
+    waiting: int
+    outcomes: dict[str, int]
+    oldest: list[tuple[int, str]]  # when the three that have been due longest settled, and their trace ids
+
+    @property
+    def sampled(self) -> int:
+        return self.waiting + sum(self.outcomes.values())
+
+    @property
+    def matched(self) -> int:
+        return self.unsampled + self.sampled
+
+
 def hash_of(key: str) -> str:
-    """The first eight bytes of the SHA-256, big-endian. Its high bits sample and its low bits shard."""
+    """Return SQL for the first eight bytes of a key's SHA-256, big-endian. High bits sample, and low bits shard."""
     return f"reinterpretAsUInt64(reverse(substring(SHA256({key}), 1, 8)))"
 
 
 def draw_of(key: str) -> str:
-    """From 0 up to 1. What draws less than a rate is sampled at that rate."""
+    """Return SQL for a key's draw, from 0 up to 1. What draws less than a rate is sampled at that rate."""
     return f"bitShiftRight({hash_of(key)}, 11) / {2**53}"
 
 
 def due(
     store: Store, rule: RuleVersion, subjects: Sequence[str], now_ns: int, listed_ns: int = 0, feedback: bool = True
-) -> list[Row]:
-    """The targets among these traces or sessions that wait for nothing but a score.
+) -> list[DueTarget]:
+    """Return the targets among these traces or sessions that wait for nothing but a score.
 
     A caller that knows that none is listed before `listed_ns`, or that feedback does not matter, spares the search.
     """
     due = "(state = 'waiting' OR dropped) AND settles_ns <= {now_ns:UInt64} ORDER BY settles_ns, subject, span_id"
-    scope = _of_subjects(rule)
+    narrowing = _of_subjects(rule)
     rows = [
         row
         for ids in batches(subjects)
-        for row in _select(store, rule, scope, _WORK, due, feedback, ids=ids, now_ns=now_ns, listed_ns=listed_ns)
+        for row in _select(store, rule, narrowing, _WORK, due, feedback, ids=ids, now_ns=now_ns, listed_ns=listed_ns)
     ]
-    return [_work(row, row["dropped"]) for row in rows]
+    return [_due_target(row, row["dropped"]) for row in rows]
 
 
-def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subjects: Sequence[str]) -> list[Row]:
+def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subjects: Sequence[str]) -> list[DueTarget]:
     columns, due = _WORK, f"{_BACKFILL_DUE} ORDER BY settles_ns, subject, span_id"
     rows = [
         row
@@ -73,32 +126,38 @@ def due_in_backfill(store: Store, rule: RuleVersion, backfill: Backfill, subject
         for row in _select(store, rule, _of_subjects(rule), columns, due, backfill=backfill, ids=ids)
     ]
     drawn = {"selected_by": "hash", "probability": backfill.sample, "dropped": False}
-    return [_work(row | drawn, backfill.errors_only) for row in rows]
+    return [_due_target(row | drawn, backfill.errors_only) for row in rows]
 
 
-def _work(row: Row, selected_as_before: bool) -> Row:
+def _due_target(row: Row, selected_as_before: bool) -> DueTarget:
     before = row.pop("scored_by"), row.pop("scored_probability")
     if selected_as_before:
         row["selected_by"], row["probability"] = before
     row["revision"] = max(row["revision"], row.pop("scored_revision"))
-    return row
+    return DueTarget(**row)
 
 
 def count_backfill(store: Store, rule: RuleVersion, backfill: Backfill) -> int:
     return int(_select(store, rule, _of_range(rule), "count() AS due", _BACKFILL_DUE, backfill=backfill)[0]["due"])
 
 
-def standing(store: Store, rule: RuleVersion, subject: str) -> list[Row]:
-    """Every target of one trace or session, matched or not."""
-    return _select(store, rule, _of_subjects(rule), "*", "1 ORDER BY span_id", ids=[subject])
+def target_states(store: Store, rule: RuleVersion, subject: str) -> list[TargetState]:
+    """Return the state of every target of one trace or session, whether or not it matches the rule."""
+    found = []
+    for row in _select(store, rule, _of_subjects(rule), "*", "1 ORDER BY span_id", ids=[subject]):
+        row["wanted"] = {key: row[f"where_{key}"] for key in row["unmet"]}
+        row["found"] = {key: row[f"{key}s"] for key in row["unmet"]}
+        found.append(TargetState(**{field.name: row[field.name] for field in fields(TargetState)}))
+    return found
 
 
-def funnel(store: Store, rule: RuleVersion, since_ns: int, until_ns: int = END_OF_TIME_NS) -> Row:
-    """Counts by state of what was first received in a range, and the three that have been due longest."""
+def funnel(store: Store, rule: RuleVersion, since_ns: int, until_ns: int = END_OF_TIME_NS) -> FunnelCounts:
+    """Count the matching targets that were first received in a range, by state."""
     counts = [f"countIf(state = '{state}') AS {state}" for state in ("unsampled", "waiting", *OUTCOMES)]
     oldest = "groupArraySortedIf(3)((settles_ns, toString(trace_id)), state = 'waiting') AS oldest"
     columns = ", ".join([*counts, oldest])
-    return _select(store, rule, _of_range(rule), columns, "1", since_ns=max(since_ns, 0), until_ns=until_ns)[0]
+    (row,) = _select(store, rule, _of_range(rule), columns, "1", since_ns=max(since_ns, 0), until_ns=until_ns)
+    return FunnelCounts(row["unsampled"], row["waiting"], {each: row[each] for each in OUTCOMES}, row["oldest"])
 
 
 def session_traces(
@@ -117,7 +176,7 @@ def session_traces(
     return found
 
 
-class _Scope(NamedTuple):
+class _Narrowing(NamedTuple):
     """The condition that narrows each table to the targets in question, and the exact one on the targets."""
 
     arrivals: str
@@ -126,38 +185,38 @@ class _Scope(NamedTuple):
     targets: str
 
 
-def _of_subjects(rule: RuleVersion) -> _Scope:
+def _of_subjects(rule: RuleVersion) -> _Narrowing:
     traces, subjects = f"trace_id IN {_IDS}", f"subject IN {_IDS}"
     if rule.level == "session":
-        return _Scope(_in_sessions(_IDS), traces, subjects, subjects)
-    return _Scope(f"listed_ns >= {{listed_ns:UInt64}} AND {traces}", traces, subjects, "1")
+        return _Narrowing(_in_sessions(_IDS), traces, subjects, subjects)
+    return _Narrowing(f"listed_ns >= {{listed_ns:UInt64}} AND {traces}", traces, subjects, "1")
 
 
-def _of_range(rule: RuleVersion) -> _Scope:
+def _of_range(rule: RuleVersion) -> _Narrowing:
     if rule.level == "session":
         arrivals = _in_sessions(f"(SELECT session.value FROM arrivals WHERE {_RECEIVED} AND session.value != '')")
     else:
         arrivals = f"trace_id IN (SELECT trace_id FROM arrivals WHERE {_RECEIVED})"
-    return _Scope(arrivals, "received_ns >= {since_ns:UInt64}", "scored_ns >= {since_ns:UInt64}", _FIRST_RECEIVED)
+    return _Narrowing(arrivals, "received_ns >= {since_ns:UInt64}", "scored_ns >= {since_ns:UInt64}", _FIRST_RECEIVED)
 
 
 def _select(
     store: Store,
     rule: RuleVersion,
-    scope: _Scope,
+    narrowing: _Narrowing,
     columns: str,
     condition: str,
     feedback: bool = True,
     backfill: Backfill | None = None,
     **more: Any,
 ) -> list[Row]:
-    """Query the targets in a scope. For a backfill, all of them fall under the rule as it is now."""
+    """Query the targets in question. For a backfill, all of them fall under the rule as it is now."""
     waits = {"quiet_ns": rule.quiet_ns, "rootless_quiet_ns": rule.rootless_quiet_ns}
     parameters = {**rule.key, **waits, "level": rule.level, "listed_ns": 0, **(asdict(backfill) if backfill else {})}
     parameters |= {"version": rule.version, **more}
-    traces = _traces(current_arrivals(store, parameters, scope.arrivals), feedback, top=rule.level != "span")
-    targets = _targets(rule, traces, scope.spans, scope.scores, as_now=backfill is not None)
-    return store.query(f"SELECT {columns} FROM ({targets}) WHERE {scope.targets} AND {condition}", **parameters)
+    traces = _traces(current_arrivals(store, parameters, narrowing.arrivals), feedback, top=rule.level != "span")
+    targets = _targets(rule, traces, narrowing.spans, narrowing.scores, as_now=backfill is not None)
+    return store.query(f"SELECT {columns} FROM ({targets}) WHERE {narrowing.targets} AND {condition}", **parameters)
 
 
 def _in_sessions(ids: str) -> str:
@@ -165,7 +224,10 @@ def _in_sessions(ids: str) -> str:
 
 
 def _traces(arrivals: str, feedback: bool, top: bool) -> str:
-    """A revision is the number of distinct spans, so a late span raises it and a resend does not."""
+    """Return a query with one row for each trace.
+
+    Its revision is the number of distinct spans, so a late span raises it and a resend does not.
+    """
     grouped = f"""
         SELECT trace_id, min(first_received_ns) AS first_ns, max(received_ns) AS last_ns, min(start_ns) AS first_start,
             max(has_root) AS rooted, uniqExactArray(span_ids) AS revision, max(notEmpty(failed_ids)) AS failed,
@@ -181,7 +243,7 @@ def _traces(arrivals: str, feedback: bool, top: bool) -> str:
 
 
 def _units(rule: RuleVersion, traces: str, spans: str) -> str:
-    """A row for each span, trace or session, in one shape."""
+    """Return a query with a row for each span, trace or session, in one shape."""
     if rule.level == "session":
         sets = ", ".join(f"groupUniqArrayArray(t.{c}s) AS {c}s" for c in CONDITIONS if c != "kind")
         return f"""
@@ -203,7 +265,10 @@ def _units(rule: RuleVersion, traces: str, spans: str) -> str:
 
 
 def _targets(rule: RuleVersion, traces: str, spans: str, scores: str, as_now: bool) -> str:
-    """Each unit under the version in force at its first receipt, or `as_now` under the latest, with its score."""
+    """Return a query that gives each unit its state and its current score.
+
+    A unit falls under the version of the rule that was in force at its first receipt, or `as_now` under the latest.
+    """
     versions = f"""
         SELECT 1 AS one, {"toUInt64(0)" if as_now else "since_ns"} AS from_ns,
             active AND level = {{level:String}} AS in_force,

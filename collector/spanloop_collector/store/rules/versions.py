@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._evaluation import Level
 
 SECOND_NS = 10**9
@@ -77,8 +77,24 @@ class Reach(NamedTuple):
     thumbs_down: bool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Progress:
+    """How far one shard has come with a rule's live traffic or with a backfill, and what last went wrong."""
+
+    project: str
+    rule: str
+    job: str = ""  # a backfill's id; empty for live traffic
+    shard: int
+    shards: int
+    at_ns: int = 0
+    watermark_ns: int  # everything that was received before this is done
+    blocked: bool = False
+    last_error: str = ""
+    last_error_ns: int = 0
+
+
 def current_rules(store: Store, project: str | None = None) -> list[RuleVersion]:
-    """The rules in force, of one project or of all."""
+    """Return the rules in force, of one project or of all."""
     rows = store.query(
         f"SELECT * FROM rule_versions {'WHERE project = {project:String}' if project else ''}"
         " ORDER BY project, rule, since_ns DESC LIMIT 1 BY project, rule",
@@ -96,7 +112,7 @@ def first_in_force(store: Store, rule: RuleVersion) -> int:
 
 
 def reach(store: Store, rule: RuleVersion, since_ns: int) -> Reach:
-    """Over the versions in force at any time from `since_ns` on."""
+    """Return the most that any version of a rule has selected from `since_ns` on."""
     (row,) = store.query(
         f"""
         SELECT max(sample) AS rate, max(on_error) AS errors, max(on_thumbs_down) AS thumbs_down FROM rule_versions
@@ -108,23 +124,23 @@ def reach(store: Store, rule: RuleVersion, since_ns: int) -> Reach:
     return Reach(**row)
 
 
-def progress(store: Store, project: str) -> list[Row]:
-    """The last word of every shard of every shard count, newest first."""
-    return store.query(
+def progress(store: Store, project: str) -> list[Progress]:
+    """Return each shard's latest progress, newest first. Shards of an earlier shard count are included."""
+    rows = store.query(
         """
         SELECT * FROM rule_progress WHERE project = {project:String}
         ORDER BY at_ns DESC LIMIT 1 BY rule, job, shards, shard""",
         project=project,
     )
+    return [Progress(**row) for row in rows]
 
 
-def add_progress(store: Store, rule: RuleVersion, shard: Shard, job: str, **state: object) -> None:
-    place = {**rule.key, "job": job, "shard": shard.number, "shards": shard.of}
-    store.insert("rule_progress", [{**place, "at_ns": time.time_ns(), **state}])
+def add_progress(store: Store, report: Progress) -> None:
+    store.insert("rule_progress", [{**asdict(report), "at_ns": time.time_ns()}])
 
 
 def prune_progress(store: Store, before_ns: int) -> None:
-    """Only a shard's last word is ever read."""
+    """Delete old progress rows. Only each shard's latest is ever read."""
     for row in store.query(
         """
         SELECT project, rule, job, shards, shard, max(at_ns) AS last_ns FROM rule_progress
@@ -135,21 +151,21 @@ def prune_progress(store: Store, before_ns: int) -> None:
         store.delete("rule_progress", f"{OF_RULE} AND {place} AND at_ns < {{last_ns:UInt64}}", **row)
 
 
-def watermark(rows: Iterable[Row], rule: str, job: str = "", shard: Shard | None = None) -> int:
-    """The receipt time up to which a shard's work, or everyone's, is known to be done; 0 where nothing is known.
+def watermark(reports: Iterable[Progress], rule: str, job: str = "", shard: Shard | None = None) -> int:
+    """Return the receipt time up to which a shard's work, or everyone's, is done, or 0 if nothing is known.
 
     The marks of another shard count hold only as far as the slowest of all its shards came.
     """
     layouts: dict[int, dict[int, int]] = defaultdict(dict)
-    for row in rows:
-        if (row["rule"], row["job"]) == (rule, job):
-            layouts[row["shards"]][row["shard"]] = row["watermark_ns"]
+    for report in reports:
+        if (report.rule, report.job) == (rule, job):
+            layouts[report.shards][report.shard] = report.watermark_ns
     known = [min(marks.values()) for count, marks in layouts.items() if len(marks) == count]
     return max([*known, layouts[shard.of].get(shard.number, 0) if shard else 0])
 
 
 def backfills(store: Store, rule: RuleVersion) -> list[Backfill]:
-    """Oldest first."""
+    """Return a rule's backfills, oldest first."""
     rows = store.query(
         f"""
         SELECT * EXCEPT at_ns FROM backfills WHERE {OF_RULE}

@@ -1,14 +1,13 @@
-"""What a person browsing needs beside lists of traces: stretches of time, names to pick from, sessions and results."""
+"""What a person browsing needs beside lists of traces: stretches of time, names to pick from, and sessions."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 
-from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.rules.versions import RuleVersion
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.arrivals import current_arrivals
 from spanloop_collector.store.traces.filters import TraceFilter, matching
-from spanloop_collector.store.traces.scores import current
 from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.store.traces.summary import summaries
 from spanloop_evals._traces import Trace
@@ -17,8 +16,24 @@ _RECENT_ARRIVALS = 20_000
 _MOST_NAMES = 100
 
 
+@dataclass(frozen=True, slots=True)
+class SessionFigures:
+    session_id: str
+    traces: int
+    errors: int
+    began_ns: int
+    latest_ns: int
+    user: str | None
+    first_service: str
+    first_trace_id: str
+    tokens_in: int | None
+    tokens_out: int | None
+    cost: float | None
+    unpriced_traces: int
+
+
 def extent(store: Store, project: str) -> tuple[int, int] | None:
-    """When the project's first and last traces are listed."""
+    """Return when the project's first and last traces are listed."""
     listed = "SELECT listed_ns FROM arrivals WHERE project = {project:String}"
     first, last = (f"({listed} ORDER BY project {way}, listed_ns {way} LIMIT 1)" for way in ("ASC", "DESC"))
     rows = store.query(f"{first} UNION ALL {last}", project=project)
@@ -39,7 +54,7 @@ def recent_services(store: Store, project: str) -> list[str]:
 
 
 def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, offset: int = 0) -> list[str]:
-    """The sessions that have a matching trace, by the newest of those."""
+    """Return the ids of the sessions that have a matching trace, ordered by the newest of those traces."""
     sql, parameters = matching(store, project, where)
     rows = store.query(
         f"SELECT session_id FROM ({sql}) WHERE session_id != '' GROUP BY session_id"
@@ -51,8 +66,10 @@ def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, of
     return [row["session_id"] for row in rows]
 
 
-def session_figures(store: Store, project: str, session_ids: list[str], origin: str | None) -> dict[str, Row]:
-    """Totals over each session's traces, whenever they were."""
+def session_figures(
+    store: Store, project: str, session_ids: list[str], origin: str | None
+) -> dict[str, SessionFigures]:
+    """Return the totals over each session's traces, whenever they were."""
     claimed = "SELECT trace_id FROM arrivals WHERE project = {project:String} AND session.value IN {ids:Array(String)}"
     arrivals = current_arrivals(store, {"project": project, "ids": session_ids}, f"trace_id IN ({claimed})")
     rows = store.query(
@@ -71,13 +88,13 @@ def session_figures(store: Store, project: str, session_ids: list[str], origin: 
         ids=session_ids,
         origin=origin or "",
     )
-    return {row["session_id"]: row for row in rows}
+    return {row["session_id"]: SessionFigures(**row) for row in rows}
 
 
 def session_turns(
     store: Store, project: str, session_id: str, origin: str | None, limit: int, offset: int
 ) -> list[str]:
-    """The ids of a session's traces, oldest first."""
+    """Return the ids of a session's traces, oldest first."""
     sql, parameters = matching(store, project, TraceFilter.model_validate({"session_id": session_id, "origin": origin}))
     rows = store.query(
         f"SELECT trace_id FROM ({sql}) ORDER BY at_ns, trace_id LIMIT {{limit:UInt32}} OFFSET {{offset:UInt64}}",
@@ -98,42 +115,19 @@ def dataset_names(store: Store, project: str) -> list[str]:
 
 
 def briefly(store: Store, project: str, trace_ids: list[str]) -> dict[str, Trace]:
-    """Traces with only the few spans that tell their input and output."""
+    """Return traces with only the few spans that hold their input and output."""
     among = summaries(
         current_arrivals(store, {"project": project, "ids": trace_ids}, "trace_id IN {ids:Array(String)}")
     )
-    rows = store.query(f"SELECT trace_id, telling FROM ({among})", project=project, ids=trace_ids)
-    telling = {row["trace_id"]: row["telling"] for row in rows}
-    return get_traces(store, project, list(telling), only=telling)
+    rows = store.query(f"SELECT trace_id, preview_span_ids FROM ({among})", project=project, ids=trace_ids)
+    preview_span_ids = {row["trace_id"]: row["preview_span_ids"] for row in rows}
+    return get_traces(store, project, list(preview_span_ids), only=preview_span_ids)
 
 
 def scored_extent(store: Store, project: str) -> tuple[int, int]:
-    """When the first and last traces that have scores were received; now, if there are none."""
+    """Return when the first and the last scored trace were received, or the present time if there are none."""
     (row,) = store.query(
         "SELECT min(received_ns) AS low, max(received_ns) AS high FROM scores WHERE project = {project:String}",
         project=project,
     )
     return row["low"] or time.time_ns(), row["high"] or time.time_ns()
-
-
-def rule_results(
-    store: Store, rule: RuleVersion, since_ns: int, until_ns: int, outcome: str | None, limit: int, offset: int
-) -> tuple[list[Row], int]:
-    """A page of the current scores on what was received in a range, the failures first, and how many there are."""
-    columns = "trace_id, span_id, received_ns, outcome, reason, selected_by"
-    rows = store.query(
-        f"""
-        SELECT *, count() OVER () AS total
-        FROM ({current("rule = {rule:String} AND scored_ns >= {since_ns:UInt64}", columns)})
-        WHERE received_ns >= {{since_ns:UInt64}} AND received_ns < {{until_ns:UInt64}}
-            AND ({{outcome:String}} = '' OR toString(outcome) = {{outcome:String}})
-        ORDER BY outcome != 'fail', outcome != 'error', received_ns DESC, trace_id, span_id
-        LIMIT {{limit:UInt32}} OFFSET {{offset:UInt64}}""",
-        **rule.key,
-        since_ns=since_ns,
-        until_ns=until_ns,
-        outcome=outcome or "",
-        limit=limit,
-        offset=offset,
-    )
-    return rows, rows[0]["total"] if rows else 0

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.traces.filters import TraceFilter, matching, time_range
+from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_traces
 
 Position = tuple[int, str]  # when a trace is listed, and its id
@@ -17,35 +19,69 @@ _COLUMNS = (
 )
 
 
-def list_traces(store: Store, project: str, where: TraceFilter, limit: int, after: Position | None = None) -> list[Row]:
-    """Each trace's figures, with its input, output and error."""
-    rows = find_traces(store, project, where, limit, after, columns=f"{_COLUMNS}, telling")
-    telling = {row["trace_id"]: row.pop("telling") for row in rows}
-    told = get_traces(store, project, list(telling), only=telling)
-    return [
-        {
-            **row,
-            **{key: row[key] or None for key in ("service", "version", "session_id", "user_id", "origin")},
-            "variants": {test: arm for test, arm, *_ in row["variants"]},
-            "rootless": bool(row["rootless"]),
-            "input": trace.input,
-            "output": trace.output,
-            "error": next((span.error for span in trace.spans if span.span_id == telling[trace.trace_id][0]), None),
-        }
-        for row in rows
-        if (trace := told.get(row["trace_id"]))  # absent only while it is being deleted
-    ]
+@dataclass(frozen=True, slots=True)
+class ListedTrace:
+    """A trace's figures, with its input, output, error and current scores."""
+
+    trace_id: str
+    at_ns: int  # the time that it is listed by
+    start_ns: int
+    name: str
+    service: str | None
+    version: str | None
+    session_id: str | None
+    user_id: str | None
+    tags: list[str]
+    variants: dict[str, str]
+    origin: str | None
+    rootless: bool
+    status: str
+    duration_ms: float
+    span_count: int
+    error_spans: int
+    llm_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_input_tokens: int | None
+    cost_usd: float | None
+    input: Any
+    output: Any
+    error: str | None
+    scores: list[StoredScore]
+
+    @property
+    def position(self) -> Position:
+        return self.at_ns, self.trace_id
 
 
-def find_traces(
-    store: Store,
-    project: str,
-    where: TraceFilter,
-    limit: int,
-    after: Position | None = None,
-    columns: str = "trace_id, at_ns",
+def list_traces(
+    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None = None
+) -> list[ListedTrace]:
+    """Return the newest matching traces."""
+    rows = _newest(store, project, where, limit, after, f"{_COLUMNS}, preview_span_ids")
+    span_ids = {row["trace_id"]: row.pop("preview_span_ids") for row in rows}
+    previews = get_traces(store, project, list(span_ids), only=span_ids)
+    scores = scores_of_traces(store, project, list(span_ids))
+    found = []
+    for row in rows:
+        if not (trace := previews.get(row["trace_id"])):  # absent only while it is being deleted
+            continue
+        row |= {key: row[key] or None for key in ("service", "version", "session_id", "user_id", "origin")}
+        row |= {"variants": {test: arm for test, arm, *_ in row["variants"]}, "rootless": bool(row["rootless"])}
+        error = next((span.error for span in trace.spans if span.span_id == span_ids[trace.trace_id][0]), None)
+        its_scores = scores.get(trace.trace_id, [])
+        found.append(ListedTrace(**row, input=trace.input, output=trace.output, error=error, scores=its_scores))
+    return found
+
+
+def find_trace_ids(store: Store, project: str, where: TraceFilter, limit: int) -> list[str]:
+    """Return the ids of the newest matching traces. No payload is read, unless the filter searches text."""
+    return [row["trace_id"] for row in _newest(store, project, where, limit, None, "trace_id")]
+
+
+def _newest(
+    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None, columns: str
 ) -> list[Row]:
-    """The newest matches, with no payload read unless the filter searches text."""
     low, high = time_range(where)
     before_ns, before_id = after or (high, "")
     found: list[Row] = []
@@ -66,7 +102,7 @@ def find_traces(
 
 
 def _windows(store: Store, project: str, low: int, high: int, limit: int) -> Iterator[tuple[tuple[int, int], bool]]:
-    """Two short stretches of the newest arrivals, then all the rest: most pages fill from the first."""
+    """Yield two short stretches of the newest arrivals, and then all the rest. Most pages fill from the first."""
     for arrivals in (3 * limit, 3 * limit + 3000):
         edge: list[Any] = store.query(
             "SELECT listed_ns FROM arrivals WHERE project = {project:String} AND listed_ns >= {low:UInt64}"

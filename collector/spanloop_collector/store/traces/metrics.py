@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
-from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import FEEDBACK, TraceFilter, matching
 from spanloop_evals.stats import wilson_interval
 
@@ -20,17 +21,61 @@ class TooManyRows(ValueError):
     pass
 
 
-def totals(store: Store, project: str, where: TraceFilter) -> Row:
+@dataclass(frozen=True, slots=True)
+class UsageSums:
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_input_tokens: int | None
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class TraceTotals(UsageSums):
+    traces: int
+    spans: int
+
+
+@dataclass(frozen=True, slots=True)
+class TraceFigures(UsageSums):
+    """The figures of the traces in one bucket of time and one group."""
+
+    start_ns: int | None
+    group: str | None
+    traces: int
+    errors: int
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    unpriced_traces: int
+
+    @property
+    def error_rate(self) -> float:
+        return self.errors / self.traces
+
+    @property
+    def error_rate_interval(self) -> tuple[float, float]:
+        return wilson_interval(self.errors, self.traces)
+
+
+@dataclass(frozen=True, slots=True)
+class Votes:
+    start_ns: int
+    up: int
+    down: int
+
+
+def totals(store: Store, project: str, where: TraceFilter) -> TraceTotals:
     sql, parameters = matching(store, project, where)
-    return store.query(
+    (row,) = store.query(
         f"SELECT count() AS traces, sum(span_count) AS spans, {_SUMS} FROM ({sql}) traces", **parameters
-    )[0]
+    )
+    return TraceTotals(**row)
 
 
 def series(
     store: Store, project: str, where: TraceFilter, bucket_seconds: int | None = None, group_by: GroupBy | None = None
-) -> list[Row]:
-    """A row for each bucket and group that has traces. Buckets are counted from the Unix epoch."""
+) -> list[TraceFigures]:
+    """Return the figures of each bucket and group that has traces. Buckets are counted from the Unix epoch."""
     sql, parameters = matching(store, project, where)
     bucket = "intDiv(at_ns, {bucket_ns:UInt64}) * {bucket_ns:UInt64}" if bucket_seconds else "NULL"
     rows = store.query(
@@ -47,15 +92,13 @@ def series(
         raise TooManyRows(f"that is more than {MAX_ROWS:,} rows: narrow the filter or widen the buckets")
     for row in rows:
         row["p50_ms"], row["p95_ms"], row["p99_ms"] = row.pop("latency")
-        row["error_rate"] = row["errors"] / row["traces"]
-        row["error_rate_interval"] = wilson_interval(row["errors"], row["traces"])
-    return rows
+    return [TraceFigures(**row) for row in rows]
 
 
-def feedback_series(store: Store, project: str, where: TraceFilter, bucket_seconds: int) -> list[Row]:
-    """Thumbs up and down, by when their traces started."""
+def feedback_series(store: Store, project: str, where: TraceFilter, bucket_seconds: int) -> list[Votes]:
+    """Count the thumbs up and down, by when their traces started."""
     sql, parameters = matching(store, project, where)
-    return store.query(
+    rows = store.query(
         f"""
         SELECT intDiv(traces.at_ns, {{bucket_ns:UInt64}}) * {{bucket_ns:UInt64}} AS start_ns,
             countIf(votes.up) AS up, countIf(NOT votes.up) AS down
@@ -65,6 +108,7 @@ def feedback_series(store: Store, project: str, where: TraceFilter, bucket_secon
         **parameters,
         bucket_ns=bucket_seconds * 10**9,
     )
+    return [Votes(**row) for row in rows]
 
 
 def _labelled(traces: str, group_by: GroupBy | None) -> str:

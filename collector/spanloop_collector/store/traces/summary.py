@@ -6,7 +6,7 @@ MAX_NESTING = 64  # levels between a span that repeats usage and the model call 
 
 
 def summaries(arrivals: str) -> str:
-    """A query with one row for each trace in a query from `current_arrivals`.
+    """Return a query with one row for each trace in a query from `current_arrivals`.
 
     The engine drops the columns that its caller does not use.
     """
@@ -47,7 +47,7 @@ def summaries(arrivals: str) -> str:
             arrayReduce('sumOrNull', counted.output_tokens) AS output_tokens,
             arrayReduce('sumOrNull', counted.cached_input_tokens) AS cached_input_tokens,
             arrayReduce('sumOrNull', counted.cost_usd) AS cost_usd,
-            {_telling()} AS telling
+            {_preview_span_ids()} AS preview_span_ids
         FROM ({once})"""
 
 
@@ -61,8 +61,8 @@ def top_span(candidates: str, span_ids: str) -> str:
     return f"if(length({candidates}) = 1, {candidates}, {ranked})[1]"
 
 
-def _telling() -> str:
-    """The top span, then the others that tell a trace's question and answer, so that a list reads no more."""
+def _preview_span_ids() -> str:
+    """Return SQL for the ids of the spans that a list reads: the top one, and those with the question and answer."""
     models, agents, steps = (
         f"arrayDistinct(arraySort(s -> (s.start_ns, bitNot(s.end_ns), s.id), {spans}).id)"
         for spans in ("arrayFilter(c -> c.llm, all_calls)", "all_agents", "all_steps")
@@ -73,14 +73,17 @@ def _telling() -> str:
 
 
 def _among(values: str, members: str) -> str:
-    """For each value, whether it is a member. Linear, where a lambda that calls has() copies `members` each time."""
+    """Return SQL that tells for each value whether it is a member.
+
+    It takes linear time. A lambda that calls has() would copy `members` for each value.
+    """
     places = f"arraySlice(arrayEnumerateDense(arrayConcat({members}, {values})), length({members}) + 1)"
     known = f"arrayWithConstant(length({values}), arrayUniq({members}))"
     return f"arrayMap((place, known) -> place <= known, {places}, {known})"
 
 
 def _innermost(calls: str) -> str:
-    """Those of the calls that have none of the others below them. Each step of the fold climbs one level."""
+    """Return SQL for the calls that have none of the others below them. Each step of the fold climbs one level."""
     nested = f"hasAny(parents, {calls}.id)"
     reached = _among("ids", f"arrayConcat(above, {calls}.id)")
     climb = f"arrayFilter((up, id, hit) -> hit AND up != id, parents, ids, {reached})"
