@@ -101,11 +101,11 @@ def finding_due_work(config: Path, sizes: list[int], rng: random.Random) -> None
             seconds = []
             for _ in range(15):
                 began = time.perf_counter()
-                scan.pulse(store, scan.Pulse(latest_ns))
+                scan.last_activity(store, scan.LastActivity(latest_ns))
                 for rule in rules.current_rules(store):
                     now_ns = time.time_ns()
                     found = scan.candidates(
-                        store, rule, rules.Reach(0.1), rules.Shard(), (latest_ns, ""), now_ns, 0, 2000
+                        store, rule, rules.WidestSelection(0.1), rules.Shard(), (latest_ns, ""), now_ns, 0, 2000
                     )
                     listed_ns = min(each.listed_ns for each in found)
                     targets.due(store, rule, [each.subject for each in found], now_ns, listed_ns, feedback=False)

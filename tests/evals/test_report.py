@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from spanloop_evals._experiments.figures import report
+from spanloop_evals._experiments.figures import build_report
 from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.reports import report_document
 from spanloop_evals._experiments.runs import Trial, parse_run, read_run, write_run
@@ -21,13 +21,13 @@ def test_tau_bench_gives_its_published_figures():
     tasks = {}
     for trial in sorted(json.loads(TAU_BENCH.read_text()), key=lambda trial: trial["trial"]):
         tasks[trial["task_id"]] = tasks.get(trial["task_id"], "") + ("P" if trial["reward"] else "F")
-    figures = report(run_of(list(tasks.values())))
+    figures = build_report(run_of(list(tasks.values())))
     assert [round(rate.rate, 3) for rate in figures.pass_hat_k.values()] == [0.420, 0.273, 0.220, 0.200]
     assert [round(rate.rate, 3) for rate in figures.pass_at_k.values()] == [0.420, 0.567, 0.660, 0.720]
 
 
 def test_every_planned_trial_is_in_the_denominator():
-    figures = report(run_of(["PF", "EU", "S-", "FP"], tags=lambda i: ["odd"] * (i % 2))).to_json()
+    figures = build_report(run_of(["PF", "EU", "S-", "FP"], tags=lambda i: ["odd"] * (i % 2))).to_json()
     assert (figures["cases"], figures["trials"], figures["pass_rate"]) == (4, 8, 0.25)
     assert figures["outcomes"] == {"pass": 2, "fail": 2, "skipped": 1, "error": 1, "unreplayable": 1, "missing": 1}
     assert figures["first_attempt"]["rate"] == 0.25 and figures["pass_at_k"]["2"]["rate"] == 0.5
@@ -36,7 +36,7 @@ def test_every_planned_trial_is_in_the_denominator():
 
 
 def test_repeating_the_same_outcome_does_not_narrow_the_interval():
-    assert report(run_of(["P" * 9, "F" * 9] * 5)).interval == report(run_of(["P", "F"] * 5)).interval
+    assert build_report(run_of(["P" * 9, "F" * 9] * 5)).interval == build_report(run_of(["P", "F"] * 5)).interval
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_repeating_the_same_outcome_does_not_narrow_the_interval():
     ],
 )
 def test_what_passes(cases, least, problem):
-    figures = report(run_of(cases, min_pass_rate=least))
+    figures = build_report(run_of(cases, min_pass_rate=least))
     assert (figures.passed, figures.problems) == (not problem, [problem] if problem else [])
     suite = ElementTree.fromstring(junit(figures))[0]
     assert not problem or int(suite.get("failures")) + int(suite.get("errors")) > 0
@@ -62,14 +62,14 @@ def test_what_passes(cases, least, problem):
 def test_a_guardrail_fails_the_run_whatever_the_rate():
     run = run_of(["P", "F"], min_pass_rate=0.1)
     run.trials[1].results = [result("F", guardrail=True)]
-    assert report(run).problems == ["1 trial failed a guardrail"]
+    assert build_report(run).problems == ["1 trial failed a guardrail"]
 
 
 def test_a_retry_policy_is_the_mean_over_every_order_of_the_trials():
     run = run_of(["FPFP"])
     for trial, cost in zip(run.trials, [1, 2, 4, 8], strict=True):
         trial.cost_usd = cost
-    for policy in report(run).retry_policies:
+    for policy in build_report(run).retry_policies:
         spent = []
         for order in itertools.permutations(run.trials, policy.max_attempts):
             stop = next((i for i, trial in enumerate(order) if trial.outcome == "pass"), len(order))
@@ -77,21 +77,21 @@ def test_a_retry_policy_is_the_mean_over_every_order_of_the_trials():
         assert policy.mean_cost_usd == pytest.approx(fmean(map(sum, spent)))
         assert policy.mean_attempts == pytest.approx(fmean(map(len, spent)))
     run.trials[0].cost_usd, run.trials[0].llm_calls = None, 1
-    assert report(run).retry_policies[0].mean_cost_usd is None and report(run).cost.trials_without_cost == 1
+    assert build_report(run).retry_policies[0].mean_cost_usd is None and build_report(run).cost.trials_without_cost == 1
 
 
 def test_latency_percentiles_and_unknown_cost():
     run = run_of(["P"] * 100)
     for ms, trial in enumerate(run.trials, 1):
         trial.duration_ms = ms
-    assert report(run).latency_ms == {"p50": 50, "p95": 95, "p99": 99, "max": 100}
-    assert report(run).cost.total_usd is None
+    assert build_report(run).latency_ms == {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+    assert build_report(run).cost.total_usd is None
 
 
 def test_a_reason_stays_text_in_every_format():
     run = run_of(["F"])
     run.trials[0].reason = "\x1b[2J[bold]a|b\n# <img src=x> ![i](u) @all ]]> \0"
-    figures = report(run)
+    figures = build_report(run)
     assert "\x1b" not in str(figures) and "[bold]a|b" in str(figures)
     row = markdown(report_document(figures)).splitlines()[-1]
     assert r"a\|b \# \<img src=x\> !\[i\](u)" in row and "@all" not in row
@@ -103,7 +103,7 @@ def test_a_run_file_round_trips_and_survives_a_cut_at_any_byte_of_its_last_line(
     run.trials.append(Trial(case_id="c0", index=1, rerun=1, outcome="pass", output="订单"))
     write_run(run, path)
     assert read_run(path) == run == parse_run(run.to_json())
-    assert (report(run).pass_rate, report(run).reruns) == (1, 1)
+    assert (build_report(run).pass_rate, build_report(run).reruns) == (1, 1)
     data = path.read_bytes()
     for end in range(data.rindex(b"\n", 0, -1), len(data) - 1):
         path.write_bytes(data[:end])
@@ -130,7 +130,7 @@ def test_a_file_that_is_no_run_is_named(tmp_path, text, message):
 
 
 def test_skips_are_remarked_and_a_run_that_is_mostly_skipped_does_not_pass():
-    mostly, few = report(run_of(["P", *"S" * 49])), report(run_of([*"P" * 49, "S"]))
+    mostly, few = build_report(run_of(["P", *"S" * 49])), build_report(run_of([*"P" * 49, "S"]))
     assert (mostly.passed, mostly.problems) == (False, ["49 of 50 trials were skipped, so most were not scored"])
     assert (few.passed, few.notes) == (True, ["Every evaluator skipped 1 trial, and a skip is not a pass: c49."])
-    assert report(run_of(["P", *"S" * 49], min_pass_rate=0.02)).passed
+    assert build_report(run_of(["P", *"S" * 49], min_pass_rate=0.02)).passed

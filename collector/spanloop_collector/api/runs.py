@@ -12,7 +12,7 @@ from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, 
 from spanloop_collector.services.errors import as_invalid
 from spanloop_collector.services.runs import get_run, save_run
 from spanloop_collector.store.datasets.runs import RunItem, list_runs
-from spanloop_evals._experiments import Comparison, compare, parse_run, report
+from spanloop_evals._experiments import Comparison, build_report, compare, parse_run
 
 router = APIRouter(tags=["runs"])
 
@@ -48,7 +48,7 @@ def run(access: CanRead, run_id: str) -> dict[str, Any]:
 @router.get("/runs/{run_id}/report")
 def run_report(access: CanRead, run_id: str) -> dict[str, Any]:
     """Return the report that `spanloop run --json` printed."""
-    return report(get_run(access.store, access.project, run_id).run).to_json()
+    return build_report(get_run(access.store, access.project, run_id).run).to_json()
 
 
 @router.get("/runs/{run_id}/comparison")

@@ -1,4 +1,4 @@
-"""Incidents: opened when a sign appears, resolved when it goes, and announced once. Shard 0 keeps them."""
+"""Incidents: opened when an alert condition appears, resolved when it goes, and announced once. Shard 0 keeps them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import logging
 import time
 from collections.abc import Iterable
 
-from spanloop_collector.online import signs, webhook
+from spanloop_collector.online import alert_conditions, webhook
+from spanloop_collector.online.alert_conditions import AlertCondition, AlertWindow, Baselines, Topic
 from spanloop_collector.online.plan import Plan
 from spanloop_collector.online.runner import Shared
-from spanloop_collector.online.signs import Baselines, Look, Sign, Topic
 from spanloop_collector.store.rules.alerts import Incident, active_projects, put_incident, recent_incidents
 from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, current_rules
 from spanloop_collector.store.traces.scores import scores_of_traces
@@ -34,7 +34,7 @@ class Alerting:
         self._retry_at, self._retry_seconds = 0.0, shared.intervals.retry
         self._guarded_ns = time.time_ns()  # when guardrails were last looked at
 
-    def turn(self, plan: Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if self._last is None:
             incidents = recent_incidents(self._store, time.time_ns() - DAY_NS)
             self._last = {_topic(each): each for each in incidents}
@@ -45,60 +45,67 @@ class Alerting:
         checks = (
             (("guardrail",), least * (9 if self._shared.idle else 3), self._guardrails),
             (("stalled",), min(max(limits.stalled_seconds / 10, least), 60), self._stalls),
-            (("pass_rate", "latency", "cost"), signs.drift_seconds(limits), self._drifts),
+            (("pass_rate", "latency", "cost"), alert_conditions.drift_seconds(limits), self._drifts),
         )
         for kinds, seconds, check in checks:
             if (started := time.monotonic()) >= self._next_at.get(kinds[0], 0):
                 ongoing = {topic for topic, each in self._last.items() if topic.kind in kinds and not each.resolved_ns}
                 self._next_at[kinds[0]] = started + seconds  # a check that fails must not hold up the others
-                self._settle(ongoing, check(Look(self._store, limits, time.time_ns(), ongoing), plan))
+                self._update_incidents(ongoing, check(AlertWindow(self._store, limits, time.time_ns(), ongoing), plan))
                 cost = time.monotonic() - started
                 self._next_at[kinds[0]] = started + min(max(seconds, cost / _BUSY_SHARE), 5 * seconds)
         if plan.webhook_url and time.monotonic() >= self._retry_at:
             self._announce(plan.webhook_url)
 
-    def _guardrails(self, look: Look, plan: Plan) -> list[Sign]:
-        # Back to the last look, so that a failure cannot fall between two when the window is short or the store away.
-        since_ns = min(look.since_ns, self._guarded_ns - _INSERT_NS)
-        found = [sign for live in plan.rules for sign in signs.guardrail_failures(look, live.stored, since_ns)]
-        self._guarded_ns = look.now_ns
+    def _guardrails(self, window: AlertWindow, plan: Plan) -> list[AlertCondition]:
+        # Back to the last check, so that a failure cannot fall between two when the window is short or the store away.
+        since_ns = min(window.since_ns, self._guarded_ns - _INSERT_NS)
+        found = [
+            condition
+            for live in plan.rules
+            for condition in alert_conditions.guardrail_failures(window, live.stored, since_ns)
+        ]
+        self._guarded_ns = window.now_ns
         return found
 
-    def _stalls(self, look: Look, plan: Plan) -> list[Sign]:
-        return [sign for rule in current_rules(self._store) for sign in signs.stall(look, rule)]
+    def _stalls(self, window: AlertWindow, plan: Plan) -> list[AlertCondition]:
+        return [condition for rule in current_rules(self._store) for condition in alert_conditions.stall(window, rule)]
 
-    def _drifts(self, look: Look, plan: Plan) -> list[Sign]:
-        since_ns = look.now_ns - signs.SLOW_WINDOWS * look.window_ns
+    def _drifts(self, window: AlertWindow, plan: Plan) -> list[AlertCondition]:
+        since_ns = window.now_ns - alert_conditions.SLOW_WINDOWS * window.window_ns
         projects = active_projects(self._store, since_ns)
         rules = [live.stored for live in plan.rules if live.stored.project in projects]
-        found = [sign for rule in rules for sign in signs.pass_rate_drop(look, rule)]
+        found = [condition for rule in rules for condition in alert_conditions.pass_rate_drop(window, rule)]
         for project in projects:
-            found += [*signs.rises(look, project, self._baselines), *signs.broken_limits(look, project)]
+            found += [
+                *alert_conditions.rises(window, project, self._baselines),
+                *alert_conditions.broken_limits(window, project),
+            ]
         return found
 
-    def _settle(self, ongoing: set[Topic], found: Iterable[Sign]) -> None:
+    def _update_incidents(self, ongoing: set[Topic], found: Iterable[AlertCondition]) -> None:
         assert self._last is not None
         gone = set(ongoing)
-        for sign in found:
-            gone.discard(sign.topic)
-            if sign.topic not in ongoing:
-                self._open(sign, self._last.get(sign.topic))
+        for condition in found:
+            gone.discard(condition.topic)
+            if condition.topic not in ongoing:
+                self._open(condition, self._last.get(condition.topic))
         for topic in gone:
             self._change(self._last[topic], resolved_ns=time.time_ns())
 
-    def _open(self, sign: Sign, previous: Incident | None) -> None:
+    def _open(self, condition: AlertCondition, previous: Incident | None) -> None:
         assert self._last is not None
         # Derived from the one before, so that two processes which overlap in a deploy name an incident alike.
-        name = repr((*sign.topic, previous and previous.incident_id))
+        name = repr((*condition.topic, previous and previous.incident_id))
         incident = Incident(
-            **sign.topic._asdict(),
+            **condition.topic._asdict(),
             incident_id=hashlib.sha256(name.encode()).hexdigest()[:16],
-            summary=sign.summary,
-            example_ids=sign.examples(),
+            summary=condition.summary,
+            example_ids=condition.examples(),
             opened_ns=time.time_ns(),
         )
         put_incident(self._store, incident)
-        self._last[sign.topic] = incident
+        self._last[condition.topic] = incident
         self._unsent.append(incident)
         log.warning("Incident %s: %r", incident.incident_id, incident.summary)
 
@@ -124,7 +131,7 @@ class Alerting:
             self._change(incident, delivered_ns=time.time_ns(), delivery_error=None)
 
     def _reasons(self, incident: Incident) -> dict[str, str | None]:
-        """Read at the last moment, so that no text of a trace is kept where its deletion would not reach."""
+        """Return why each example failed. It is never stored, since the deletion of a trace would not find it."""
         found = scores_of_traces(self._store, incident.project, incident.example_ids) if incident.rule else {}
         failed = (score for scores in found.values() for score in scores if score.outcome == "fail")
         return {

@@ -42,7 +42,7 @@ def record_cases(
     verdicts = _subject_verdicts(store, live, scored)
     wanted = [each.job.target for each in verdicts if each.kept or (each.failures and rule.dataset)]
     turns = {target.trace.trace_id: target.earlier for target in wanted}
-    if not needs_earlier_turns(rule.level, live.identity.parameters):
+    if not needs_earlier_turns(rule.level, live.info.parameters):
         turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [target.trace for target in wanted])}
 
     contributions: dict[str, list[RuleContribution]] = defaultdict(list)

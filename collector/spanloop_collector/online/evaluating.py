@@ -1,4 +1,4 @@
-"""Getting one final result for each job out of a worker that may crash, hang or be refused by a model."""
+"""Getting one final result for each job out of a process that may crash, hang or be refused by a model."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.online.process import Stopped, Worker, WorkerLost
-from spanloop_collector.online.worker import Batch
+from spanloop_collector.online.process import EvaluatorProcess, ProcessLost, Stopped
+from spanloop_collector.online.process_main import Batch
 from spanloop_collector.services.budgets import Allowance
 from spanloop_evals._evaluation import Outcome, Result
 
 MAX_ATTEMPTS = 3  # at a job whose fault may pass; a judge also retries within each
-IDLE_SECONDS = 300  # then the worker's memory is given back
+IDLE_SECONDS = 300  # then the process's memory is given back
 NO_LONGER_MATCHES = "it no longer matches the rule, now that more of its spans have arrived"
 OVER_BUDGET = "the rule's daily budget was spent"
 
@@ -26,7 +26,7 @@ class Blocked(Exception):
 
 
 class Evaluating:
-    """One rule's worker in one shard. It starts with the first job."""
+    """Evaluates one rule's jobs in one shard. Its process starts with the first job."""
 
     def __init__(
         self, live: LiveRule, shards: int, retry_seconds: float, stopping: threading.Event, warn: Callable[[str], None]
@@ -37,13 +37,13 @@ class Evaluating:
         self._retry_seconds = retry_seconds
         per_minute = live.source.rule.max_per_minute
         self._gap_seconds = 60 * shards / per_minute if per_minute else 0.0
-        self._worker: Worker | None = None
+        self._process: EvaluatorProcess | None = None
         self._used_at = 0.0
         self._answers = 0  # from the model, ever
         self._refused: dict[tuple[str, str], int] = {}  # how many answers there had been when a job was refused
 
     def run(self, jobs: list[Job], allowance: Callable[[], Allowance]) -> Iterator[Finished]:
-        """Results as they come. The caller stores each lot before it asks for more, so the allowance is up to date."""
+        """Yield results as they come. The caller stores them before it asks for more, so the allowance is current."""
         yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.due.dropped]
         # A job that was refused goes last, so that one which only it brings on cannot hold up the rest.
         waiting = sorted((job for job in jobs if not job.due.dropped), key=lambda job: job.key in self._refused)
@@ -61,28 +61,28 @@ class Evaluating:
                 done.update(job for job, _ in finished)
                 yield finished
             waiting = sorted((job for job in waiting if job not in done), key=lambda job: job.key in self._refused)
-            self._bear(faults)
+            self._wait_out(faults)
 
     def rest(self) -> None:
         if time.monotonic() - self._used_at > max(IDLE_SECONDS, self._gap_seconds):
             self.close()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker = None
+        if self._process:
+            self._process.close()
+        self._process = None
 
     def _attempt(self, jobs: list[Job], usd_left: float, faults: list[Result]) -> Iterator[Finished]:
-        rule, identity = self._live.source.rule, self._live.identity
-        subjects = [job.target.subject(identity.parameters) for job in jobs]
+        rule, info = self._live.source.rule, self._live.info
+        subjects = [job.target.subject(info.parameters) for job in jobs]
         unanswered, reusable = dict(enumerate(jobs)), False
         try:
             batch = Batch(subjects, rule.concurrency, self._gap_seconds, usd_left)
-            for report in self._started().run(batch, identity.timeout_seconds):
-                reusable = report.last and not report.spoiled
+            for report in self._started().run(batch, info.timeout_seconds):
+                reusable = report.last and not report.overran
                 answered = [(unanswered.pop(place), result) for place, result in report.results]
                 yield [(job, result) for job, result in answered if self._is_final(job, result, faults)]
-        except WorkerLost as lost:
+        except ProcessLost as lost:
             for job in unanswered.values():
                 job.suspect = True
             if len(jobs) == len(unanswered) == 1:
@@ -109,7 +109,7 @@ class Evaluating:
             faults.append(result)
         return final
 
-    def _bear(self, faults: list[Result]) -> None:
+    def _wait_out(self, faults: list[Result]) -> None:
         self._refused = {key: self._answers if seen < 0 else seen for key, seen in self._refused.items()}
         if refusal := next((result for result in faults if result.fault == "blocked"), None):
             raise Blocked(refusal.reason)
@@ -120,20 +120,20 @@ class Evaluating:
             ):
                 raise Stopped
 
-    def _started(self) -> Worker:
-        if self._worker is None or not self._worker.alive:
+    def _started(self) -> EvaluatorProcess:
+        if self._process is None or not self._process.alive:
             self.close()
-            self._worker = Worker(self._stopping)
+            self._process = EvaluatorProcess(self._stopping)
             try:
-                error = self._worker.load([self._live.source]).error
-            except WorkerLost as lost:
+                error = self._process.load([self._live.source]).error
+            except ProcessLost as lost:
                 error = str(lost)
             if error:
                 raise Blocked(error)
-        return self._worker
+        return self._process
 
     def _result(self, outcome: Outcome, reason: str) -> Result:
-        known = self._live.identity
+        known = self._live.info
         return Result(
             evaluator=known.name, version=known.version, guardrail=known.guardrail, outcome=outcome, reason=reason
         )

@@ -20,7 +20,7 @@ class Job:
     revision: int
     failures: int = 0  # attempts that ended in a fault which may pass
     over_budget: bool = False
-    suspect: bool = False  # it was in a worker that was lost, so it runs alone
+    suspect: bool = False  # it was in a process that was lost, so it runs alone
 
     @property
     def key(self) -> tuple[str, str]:

@@ -9,22 +9,22 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from spanloop_collector.online.process import Worker, WorkerLost
+from spanloop_collector.online.process import EvaluatorProcess, ProcessLost
 from spanloop_collector.services.datasets.editing import create_dataset
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, add_versions, current_rules
-from spanloop_evals._config import Config, ConfigError, Identity, Source, is_http_url, read_config
+from spanloop_evals._config import Config, ConfigError, EvaluatorInfo, RuleSource, is_http_url, read_config
 
 Stamps = dict[Path, tuple[int, int] | None]
 
 
 @dataclass(frozen=True, slots=True)
 class LiveRule:
-    """Two are equal when a running one need not be restarted."""
+    """A rule with its evaluator and its stored version. Two are equal when a running one need not be restarted."""
 
-    source: Source
-    identity: Identity
+    source: RuleSource
+    info: EvaluatorInfo
     stored: RuleVersion
     code: Stamps
 
@@ -49,7 +49,10 @@ def stamps(files: Iterable[Path]) -> Stamps:
 
 
 def read_plan(path: Path, stopping: threading.Event) -> Plan:
-    """Raises StartupError. Users' modules are imported in a process of their own, so an edit is always seen."""
+    """Read and check a config file, or raise StartupError.
+
+    Users' modules are imported in a process of their own, so an edit is always seen.
+    """
     files = stamps([path])
     try:
         config = read_config(path)
@@ -60,21 +63,21 @@ def read_plan(path: Path, stopping: threading.Event) -> Plan:
         url = os.environ.get(variable, "").strip()
         if not is_http_url(url):
             raise StartupError(f"{path}: alerts.webhook_url_env: that environment variable does not hold a URL")
-    sources = [Source.of(rule, config, path.absolute().parent.resolve()) for rule in config.rules]
+    sources = [RuleSource.of(rule, config, path.absolute().parent.resolve()) for rule in config.rules]
     if not sources:
         return Plan(config, [], url, files)
     try:
-        with closing(Worker(stopping)) as worker:
-            identities, error, modules = worker.load(sources)
-    except WorkerLost as lost:
+        with closing(EvaluatorProcess(stopping)) as process:
+            evaluators, error, modules = process.load(sources)
+    except ProcessLost as lost:
         raise StartupError(f"{path}: the rules' evaluators cannot be imported: {lost}") from None
     if error:
-        place = len(identities)
+        place = len(evaluators)
         raise StartupError(f"{path}: rules[{place}].evaluator (rule {config.rules[place].name!r}): {error}")
     code = stamps(modules)
     rules = [
-        LiveRule(source, identity, _stored(config, source, identity), code if ":" in source.rule.evaluator else {})
-        for source, identity in zip(sources, identities, strict=True)
+        LiveRule(source, info, _stored(config, source, info), code if ":" in source.rule.evaluator else {})
+        for source, info in zip(sources, evaluators, strict=True)
     ]
     return Plan(config, rules, url, files | code)
 
@@ -98,16 +101,16 @@ def bring_into_force(store: Store, plan: Plan, at_ns: int) -> None:
     add_versions(store, changes)
 
 
-def _stored(config: Config, source: Source, identity: Identity) -> RuleVersion:
+def _stored(config: Config, source: RuleSource, info: EvaluatorInfo) -> RuleVersion:
     rule = source.rule
     quiet, rootless_quiet = config.online.waits(rule.level)
     return RuleVersion(
         project=rule.project,
         rule=rule.name,
         level=rule.level,
-        evaluator=identity.name,
-        version=identity.version,
-        guardrail=identity.guardrail,
+        evaluator=info.name,
+        version=info.version,
+        guardrail=info.guardrail,
         dataset=rule.dataset or "",
         sample=rule.sample,
         rate=rule.sample,

@@ -1,4 +1,4 @@
-"""The collector's end of a worker process."""
+"""The collector's end of an evaluator process."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
-from spanloop_collector.online.worker import Batch, Inspection, Report
-from spanloop_evals._config import Source
+from spanloop_collector.online.process_main import Batch, BatchProgress, Inspection
+from spanloop_evals._config import RuleSource
 
 IMPORT_SECONDS = 120
-GRACE_SECONDS = 3  # past its deadline, for a worker to report the timeout itself
+GRACE_SECONDS = 3  # past its deadline, for the process to report the timeout itself
 
 _START = (
-    "import sys; sys.path[:] = sys.argv[3:]; from spanloop_collector.online.worker import main; "
+    "import sys; sys.path[:] = sys.argv[3:]; from spanloop_collector.online.process_main import main; "
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 
 
-class WorkerLost(Exception):
+class ProcessLost(Exception):
     """The process crashed or stopped answering, and is gone."""
 
 
@@ -35,8 +35,8 @@ class Stopped(Exception):
     """The rule is being stopped or replaced."""
 
 
-class Worker:
-    """Belongs to the thread that made it: on Linux, the process is killed when that thread ends."""
+class EvaluatorProcess:
+    """A process that runs users' evaluators. On Linux, it is killed when the thread that made it ends."""
 
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
@@ -52,24 +52,24 @@ class Worker:
         ours.setblocking(True)
         self._pipe = Connection(ours.detach())
 
-    def load(self, sources: list[Source]) -> Inspection:
-        """The worker goes on to evaluate with the first."""
+    def load(self, sources: list[RuleSource]) -> Inspection:
+        """Import and describe the rules' evaluators. The process goes on to evaluate with the first."""
         self._send(sources)
         inspection: Inspection = self._receive(IMPORT_SECONDS, f"the import took more than {IMPORT_SECONDS} s")
         return inspection
 
-    def run(self, batch: Batch, timeout_seconds: float) -> Iterator[Report]:
+    def run(self, batch: Batch, timeout_seconds: float) -> Iterator[BatchProgress]:
         self._send(batch)
         silent = f"the evaluator gave no verdict within {timeout_seconds:g} s"
         while True:
-            report: Report = self._receive(timeout_seconds + GRACE_SECONDS, silent)
+            report: BatchProgress = self._receive(timeout_seconds + GRACE_SECONDS, silent)
             yield report
             if report.last:
                 return
 
     @property
     def alive(self) -> bool:
-        """Between batches, anything to read is the end of the pipe."""
+        """Tell whether the process still runs. Between batches, anything to read is the end of the pipe."""
         return not self._pipe.closed and not self._pipe.poll()
 
     def close(self) -> None:
@@ -83,7 +83,7 @@ class Worker:
         try:
             self._pipe.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
         except RecursionError:
-            raise WorkerLost("the trace holds a value that is nested too deeply to evaluate") from None
+            raise ProcessLost("the trace holds a value that is nested too deeply to evaluate") from None
         except OSError:
             raise self._crashed() from None
 
@@ -97,12 +97,12 @@ class Worker:
                 raise self._crashed() from None
             if time.monotonic() > deadline:
                 self.close()
-                raise WorkerLost(silent)
+                raise ProcessLost(silent)
         self.close()
         raise Stopped
 
-    def _crashed(self) -> WorkerLost:
+    def _crashed(self) -> ProcessLost:
         self.close()
         code = self._process.returncode
         ending = f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
-        return WorkerLost(f"the evaluator's process ended with {ending}")
+        return ProcessLost(f"the evaluator's process ended with {ending}")

@@ -14,14 +14,14 @@ from spanloop_collector.online.jobs import Job, in_portions, jobs_for
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import LiveRule
 from spanloop_collector.online.process import Stopped
+from spanloop_collector.online.process_main import cost_of
 from spanloop_collector.online.sweeps import Sweep, Sweeps
-from spanloop_collector.online.worker import cost_of
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.rules.scan import Pulse
+from spanloop_collector.store.rules.scan import LastActivity
 from spanloop_collector.store.rules.targets import OUTCOMES, DueTarget
 from spanloop_collector.store.rules.versions import SECOND_NS, Shard
 from spanloop_collector.store.traces.scores import StoredScore, add_scores
@@ -44,12 +44,12 @@ class Shared:
     intervals: Intervals
     meters: Meters
     cache: TraceCache
-    pulse: Pulse = field(default_factory=Pulse)
+    activity: LastActivity = field(default_factory=LastActivity)
 
     @property
     def idle(self) -> bool:
         """Tell whether nothing has arrived for a while, so that periodic work can come less often."""
-        return time.time_ns() - self.pulse.traffic_ns > IDLE_NS
+        return time.time_ns() - self.activity.traffic_ns > IDLE_NS
 
 
 class Runner:
@@ -105,8 +105,8 @@ class Runner:
     def _step(self) -> bool:
         """Score one page of each sweep, and return whether any has more to do at once."""
         more = False
-        for sweep in self._sweeps.ready(self._shared.pulse):
-            for targets in self._sweeps.page(sweep, self._shared.pulse):
+        for sweep in self._sweeps.ready(self._shared.activity):
+            for targets in self._sweeps.page(sweep, self._shared.activity):
                 if self._stopping.is_set():
                     raise Stopped
                 for portion in in_portions(targets):
@@ -119,14 +119,14 @@ class Runner:
         return more
 
     def _score(self, targets: list[DueTarget], sweep: Sweep) -> None:
-        shared, stored, identity = self._shared, self.live.stored, self.live.identity
+        shared, stored, info = self._shared, self.live.stored, self.live.info
         if not sweep.backfill:
             self._due_since_ns = targets[0].settles_ns
-        jobs = jobs_for(shared.store, shared.cache, stored.project, targets, stored.level, identity.parameters)
+        jobs = jobs_for(shared.store, shared.cache, stored.project, targets, stored.level, info.parameters)
         allowance = (
             budget.Allowance if sweep.backfill else partial(budget.allowance, shared.store, stored, shared.shard)
         )
-        at_once = identity.is_judge or budget.has_budget(stored)  # what costs money is not left in memory
+        at_once = info.is_judge or budget.has_budget(stored)  # what costs money is not left in memory
         held: Finished = []
         saved_at = time.monotonic()
         try:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Online:
-    """The constructor checks the config, or raises StartupError, and its rules are in force from then on.
+    """Runs a config file's rules and alerts. The constructor puts them in force, or raises StartupError.
 
     `shard` is this process's part of the work, as (I, N). With None it keeps the config current and evaluates nothing.
     """
@@ -58,7 +58,7 @@ class Online:
         self._runners: dict[tuple[str, str], Runner] = {}
         self._pending_ns: int | None = None  # when a plan that the store has not yet heard of was read
         self._has_had_rules = False
-        self._budgets_kept = 0.0, 0.0  # when, and in how many seconds
+        self._rates_adjusted = 0.0, 0.0  # when, and in how many seconds
         self._read: Stamps = {}
         self._last_seen: Stamps = {}
         if config:
@@ -72,14 +72,14 @@ class Online:
     async def start(self) -> None:
         if self._path is None:
             return
-        chores = [self._keep_config]
+        tasks = [self._check_config]
         if self._evaluates:
-            chores.append(self._take_pulse)
+            tasks.append(self._check_activity)
         if self._evaluates and self._shared.shard.number == 0:
-            chores += [self._keep_budgets, self._keep_watch, self._tidy]
-        for chore in chores:
+            tasks += [self._adjust_rates, self._check_alerts, self._prune_progress]
+        for task in tasks:
             self._threads.append(
-                threading.Thread(target=self._repeat, args=[chore], name="spanloop-online", daemon=True)
+                threading.Thread(target=self._repeat, args=[task], name="spanloop-online", daemon=True)
             )
             self._threads[-1].start()
 
@@ -94,12 +94,12 @@ class Online:
             thread.join(15)
         self._retire(list(self._runners))
 
-    def _repeat(self, chore: Callable[[], float]) -> None:
-        """A chore returns the seconds until its next turn."""
+    def _repeat(self, task: Callable[[], float]) -> None:
+        """Run a task again and again until the service stops. It returns the seconds until its next run."""
         pause, failing = 0.0, False
         while not self._stopping.wait(pause):
             try:
-                pause, failing = chore(), False
+                pause, failing = task(), False
             except Stopped:
                 return
             except Exception as error:
@@ -124,7 +124,7 @@ class Online:
                 bring_into_force(self._shared.store, self._plan, self._pending_ns)
             self._pending_ns = None
 
-    def _keep_config(self) -> float:
+    def _check_config(self) -> float:
         now = stamps(self._read)
         # An editor may empty a file before it writes it, so a change counts once it has stood for a turn.
         if now != self._read and now == self._last_seen:
@@ -165,32 +165,32 @@ class Online:
         for runner in leaving:
             runner.join()
 
-    def _take_pulse(self) -> float:
-        """The one question that an idle collector asks, for all of its rules."""
+    def _check_activity(self) -> float:
+        """Ask when traffic last arrived. It is the only query that an idle collector runs, for all of its rules."""
         shared = self._shared
-        shared.pulse = scan.pulse(shared.store, shared.pulse)
+        shared.activity = scan.last_activity(shared.store, shared.activity)
         if shared.idle:
             shared.cache.clear()
         # An arrival need only be known by the time that it settles.
         least = self._intervals.activity * (4 if shared.idle else 1)
         return min(max(self._plan.config.online.quiet_seconds / 2, least), 5)
 
-    def _keep_budgets(self) -> float:
+    def _adjust_rates(self) -> float:
         started, store, idle = time.monotonic(), self._shared.store, self._shared.idle
         # Counting an hour's traffic takes longer as it grows, so it is held to a share of the time.
-        last, took = self._budgets_kept
+        last, took = self._rates_adjusted
         rested = started - last > (60 if idle else min(max(15 * took, self._intervals.budget), 60))
         if rested and any(budget.has_budget(live.stored) for live in self._plan.rules):
             for rule in filter(budget.has_budget, rules.current_rules(store)):
                 if not idle or rule.rate < rule.sample:
                     budget.adjust_rate(store, rule, time.time_ns())
-            self._budgets_kept = started, time.monotonic() - started
+            self._rates_adjusted = started, time.monotonic() - started
         return self._intervals.budget / 2
 
-    def _keep_watch(self) -> float:
-        self._alerting.turn(self._plan)
+    def _check_alerts(self) -> float:
+        self._alerting.check(self._plan)
         return self._intervals.alerts / 2
 
-    def _tidy(self) -> float:
+    def _prune_progress(self) -> float:
         rules.prune_progress(self._shared.store, time.time_ns() - DAY_NS)
         return 6 * 3600

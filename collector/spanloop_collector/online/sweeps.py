@@ -32,9 +32,9 @@ from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import scan, targets
 from spanloop_collector.store.rules import versions as rules
 from spanloop_collector.store.rules.results import mark_as_sampled
-from spanloop_collector.store.rules.scan import Candidate, Pulse
+from spanloop_collector.store.rules.scan import Candidate, LastActivity
 from spanloop_collector.store.rules.targets import DueTarget
-from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Progress, Reach, Shard
+from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, Backfill, Progress, Shard, WidestSelection
 
 PAGE = 2000
 
@@ -55,9 +55,9 @@ class Sweep:
     stretch_ns: int = _STRETCH_NS  # of one page; it doubles over thin traffic
     behind: bool = False
 
-    def limit_ns(self, pulse: Pulse) -> int:
+    def limit_ns(self, activity: LastActivity) -> int:
         """Return how far the cursor may go. It stops at the last known arrival, so an idle collector runs no query."""
-        return self.backfill.until_ns - 1 if self.backfill else min(time.time_ns() - self.wait_ns, pulse.traffic_ns)
+        return self.backfill.until_ns - 1 if self.backfill else min(time.time_ns() - self.wait_ns, activity.traffic_ns)
 
 
 class Sweeps:
@@ -70,35 +70,35 @@ class Sweeps:
         self._sweeps: list[Sweep] = []
         self._backfills: list[Sweep] = []
         self._backfills_seen_ns = 0
-        self._reach = Reach(0)
+        self._widest = WidestSelection(0)
         self._saved: tuple[int, bool, str] | None = None
         self._saved_at = 0.0
 
-    def ready(self, pulse: Pulse) -> list[Sweep]:
+    def ready(self, activity: LastActivity) -> list[Sweep]:
         if not self._sweeps:
             self._resume()
-        if pulse.backfill_ns > self._backfills_seen_ns:
+        if activity.backfill_ns > self._backfills_seen_ns:
             self._find_backfills()
-            self._backfills_seen_ns = pulse.backfill_ns
+            self._backfills_seen_ns = activity.backfill_ns
         now = time.monotonic()
-        live = [each for each in self._sweeps if each.next_at <= now and each.after[0] <= each.limit_ns(pulse)]
+        live = [each for each in self._sweeps if each.next_at <= now and each.after[0] <= each.limit_ns(activity)]
         return live + self._backfills[:1]
 
     def seconds_to_next(self) -> float:
         now = time.monotonic()
         return min([self._intervals.tick, *(each.next_at - now for each in self._sweeps if each.next_at > now)])
 
-    def page(self, sweep: Sweep, pulse: Pulse) -> Iterator[list[DueTarget]]:
+    def page(self, sweep: Sweep, activity: LastActivity) -> Iterator[list[DueTarget]]:
         """Yield the next due targets. The cursor moves only once the caller has scored them without an exception."""
-        started, limit_ns = time.monotonic(), sweep.limit_ns(pulse)
+        started, limit_ns = time.monotonic(), sweep.limit_ns(activity)
         high_ns = min(limit_ns, sweep.after[0] + sweep.stretch_ns)
         if sweep is self._sweeps[-1]:  # a process with a newer file may have widened the rule
-            self._reach = rules.reach(self._store, self._rule, sweep.after[0] - _LATE_NS)
-        reach, size = self._reach, PAGE
+            self._widest = rules.widest_selection(self._store, self._rule, sweep.after[0] - _LATE_NS)
+        widest, size = self._widest, PAGE
         if sweep.backfill:
-            reach, size = Reach(sweep.backfill.sample), self._backfill_page()
+            widest, size = WidestSelection(sweep.backfill.sample), self._backfill_page()
         found = scan.candidates(
-            self._store, self._rule, reach, self._shard, sweep.after, high_ns, sweep.wait_ns, size, sweep.only
+            self._store, self._rule, widest, self._shard, sweep.after, high_ns, sweep.wait_ns, size, sweep.only
         )
         yield self._due(sweep, found)
         if sweep.backfill and not sweep.backfill.errors_only:
@@ -131,7 +131,7 @@ class Sweeps:
     def _backfill_page(self) -> int:
         """Return the size of a backfill's page. Live traffic waits for each page, so a slow rule's are short."""
         rule = self._live.source.rule
-        size = 4 * rule.concurrency if self._live.identity.is_judge else PAGE // 4
+        size = 4 * rule.concurrency if self._live.info.is_judge else PAGE // 4
         if rule.max_per_minute:
             size = min(size, math.ceil(rule.max_per_minute / self._shard.of * _BACKFILL_PAGE_SECONDS / 60))
         return size
@@ -142,14 +142,14 @@ class Sweeps:
         due = []
         for group in ([each for each in found if each.listed_ns], [each for each in found if not each.listed_ns]):
             subjects, listed_ns = [each.subject for each in group], min((each.listed_ns for each in group), default=0)
-            due += targets.due(self._store, self._rule, subjects, time.time_ns(), listed_ns, self._reach.thumbs_down)
+            due += targets.due(self._store, self._rule, subjects, time.time_ns(), listed_ns, self._widest.thumbs_down)
         return due
 
     def _resume(self) -> None:
         store, rule, intervals = self._store, self._rule, self._intervals
         done_ns = rules.watermark(rules.progress(store, rule.project), rule.rule, shard=self._shard)
         after = done_ns or rules.first_in_force(store, rule), ""
-        self._reach = rules.reach(store, rule, after[0] - _LATE_NS)
+        self._widest = rules.widest_selection(store, rule, after[0] - _LATE_NS)
 
         def trailing(wait_ns: int, only: str | None = None) -> Sweep:
             # A query costs the same for one trace as for hundreds, and matters less after a long wait.

@@ -12,7 +12,7 @@ from spanloop_collector.services.errors import Invalid, NotFound, as_invalid
 from spanloop_collector.store.datasets.runs import ListedRun, StoredRun, add_run, delete_other_copies, stored_run
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import to_ns
-from spanloop_evals._experiments import Run, RunCase, Trial, report
+from spanloop_evals._experiments import Run, RunCase, Trial, build_report
 
 _RUN_ID = r"^\w[\w.:+-]{0,199}$"
 _FIGURES = {"name", "dataset", "task", "replay", "versions", "passed", "cases", "trials", "pass_rate", "interval"}
@@ -25,7 +25,7 @@ def save_run(store: Store, project: str, run: Run, purged_cases: Collection[str]
     now_ns = time.time_ns()
     with as_invalid():  # the run may hold what JSON in UTF-8 cannot
         listed = ListedRun(
-            **report(run).model_dump(mode="json", include=_FIGURES),
+            **build_report(run).model_dump(mode="json", include=_FIGURES),
             run_id=run.run_id,
             started_at=run.started_at,
             started_ns=_started_ns(run.started_at) or now_ns,

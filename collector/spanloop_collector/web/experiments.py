@@ -11,7 +11,7 @@ from spanloop_collector.services.runs import get_run
 from spanloop_collector.store.datasets.runs import list_runs
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import PageNumber, paged
-from spanloop_evals._experiments import Run, compare, count_passes, first_lapse, report
+from spanloop_evals._experiments import Run, build_report, compare, count_passes, explaining_trial
 
 router = APIRouter()
 
@@ -48,11 +48,11 @@ def comparison(
     return context.render(
         "comparison.html",
         comparison=found,
-        base=report(old_run),
-        new=report(new_run),
+        base=build_report(old_run),
+        new=build_report(new_run),
         slots=(old_run.by_case(), new_run.by_case()),
         inputs={case.id: case.input for case in new_run.cases},
-        first_lapse=first_lapse,
+        explaining_trial=explaining_trial,
         only=status,
         **paged(cases, page, CASES_PER_PAGE),
     )
@@ -68,9 +68,9 @@ def run_page(context: Reading, run_id: str, page: PageNumber = 1) -> Response:
     later, earlier = recent[:place], recent[place + 1 :]
     return context.render(
         "experiment.html",
-        report=report(run),
+        report=build_report(run),
         slots=slots,
-        first_lapse=first_lapse,
+        explaining_trial=explaining_trial,
         others=later + earlier,
         base=next((row for row in earlier + later[::-1] if row.dataset == run.dataset), None),
         **paged(cases, page, CASES_PER_PAGE),

@@ -14,7 +14,7 @@ _BURYING = 8
 
 
 @dataclass(slots=True)
-class Row:
+class WaterfallRow:
     span: Span
     depth: int
     left: float  # this and the width are in hundredths of the time line
@@ -40,14 +40,14 @@ def plumbing(trace: Trace) -> set[str]:
     return bare if len(bare) >= _BURYING and any(span.kind != "other" for span in trace.spans) else set()
 
 
-def rows(trace: Trace, hidden: Set[str] = frozenset()) -> list[Row]:
+def rows(trace: Trace, hidden: Set[str] = frozenset()) -> list[WaterfallRow]:
     """Every span that is not hidden once, parents first, whether a parent is missing or the parents form a loop."""
     start, length = extent_ns(trace)
     known = {span.span_id for span in trace.spans}
     children: defaultdict[str | None, list[Span]] = defaultdict(list)
     for span in trace.spans:
         children[span.parent_id if span.parent_id in known else None].append(span)
-    placed: list[Row] = []
+    placed: list[WaterfallRow] = []
     seen: set[str] = set()
     for top in (*children[None], *trace.spans):
         pending = [(top, 0)]
@@ -59,7 +59,7 @@ def rows(trace: Trace, hidden: Set[str] = frozenset()) -> list[Row]:
             if span.span_id not in hidden:
                 left = min(max(span.start_ns - start, 0) * 100 / (length or 1), 100 - _NARROWEST)
                 width = max(min(span.duration_ms * 1e8 / (length or 1), 100 - left), _NARROWEST)
-                placed.append(Row(span, depth, round(left, 2), round(width, 2)))
+                placed.append(WaterfallRow(span, depth, round(left, 2), round(width, 2)))
                 depth += 1
             pending += [(child, depth) for child in reversed(children[span.span_id])]
     for row, following in pairwise(placed):

@@ -3,7 +3,14 @@
 from spanloop_evals._config.files import DEFAULT_CONFIG, ConfigFile
 from spanloop_evals._config.model import Alerts, Config, Rule, Where, is_http_url
 from spanloop_evals._config.reading import ConfigError, read_config
-from spanloop_evals._config.rules import Identity, Source, identify, imported_from, load, require_live_inputs
+from spanloop_evals._config.rules import (
+    EvaluatorInfo,
+    RuleSource,
+    describe_evaluator,
+    imported_from,
+    load_rule,
+    require_live_inputs,
+)
 
 __all__ = [
     "DEFAULT_CONFIG",
@@ -11,14 +18,14 @@ __all__ = [
     "Config",
     "ConfigError",
     "ConfigFile",
-    "Identity",
+    "EvaluatorInfo",
     "Rule",
-    "Source",
+    "RuleSource",
     "Where",
-    "identify",
+    "describe_evaluator",
     "imported_from",
     "is_http_url",
-    "load",
+    "load_rule",
     "read_config",
     "require_live_inputs",
 ]

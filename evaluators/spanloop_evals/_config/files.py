@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spanloop_evals._config.model import Config, Rule
 from spanloop_evals._config.reading import ConfigError, read_config
-from spanloop_evals._config.rules import Source, load
+from spanloop_evals._config.rules import RuleSource, load_rule
 from spanloop_evals._evaluation import Evaluator
 from spanloop_evals._judge import define
 from spanloop_evals._traces import Prices
@@ -59,4 +59,4 @@ class ConfigFile:
         if name not in self.rules and self.has_judge(name):
             title = name.removeprefix("judges.")
             return define(title, self.config.judges[title], prices=self.prices)
-        return load(Source.of(self.rule(name), self.config, self.directory))
+        return load_rule(RuleSource.of(self.rule(name), self.config, self.directory))

@@ -1,4 +1,4 @@
-"""From a rule to its evaluator. This imports users' code, so the collector calls it only in a worker process."""
+"""From a rule to its evaluator. This imports users' code, so the collector calls it only in a process of its own."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _NEVER_GIVEN = {"span": (), "trace": ("span",), "session": ("span", "trace")}
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """All that a worker needs to load one rule's evaluator."""
+class RuleSource:
+    """All that another process needs to load one rule's evaluator."""
 
     rule: Rule
     directory: Path
@@ -28,12 +28,12 @@ class Source:
     prices: dict[str, ModelPrice]
 
     @classmethod
-    def of(cls, rule: Rule, config: Config, directory: Path) -> Source:
+    def of(cls, rule: Rule, config: Config, directory: Path) -> RuleSource:
         return cls(rule, directory, config.judges.get(rule.evaluator.removeprefix("judges.")), config.prices)
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class EvaluatorInfo:
     """What the collector knows of an evaluator without importing it."""
 
     name: str
@@ -44,7 +44,7 @@ class Identity:
     timeout_seconds: float
 
 
-def load(source: Source) -> Evaluator:
+def load_rule(source: RuleSource) -> Evaluator:
     """Load a rule's evaluator. Raises LoadError, also for an evaluator that live traffic could never satisfy."""
     rule, prices = source.rule, Prices(source.prices)
     found = with_prices(_named(source), prices)
@@ -66,7 +66,7 @@ def require_live_inputs(found: Evaluator) -> None:
         )
 
 
-def _named(source: Source) -> Evaluator:
+def _named(source: RuleSource) -> Evaluator:
     rule = source.rule
     if source.rubric:
         if rule.options:
@@ -81,10 +81,10 @@ def _named(source: Source) -> Evaluator:
         raise LoadError(f"nothing is called {rule.evaluator!r}; give {kinds}") from None
 
 
-def identify(rule: Rule, found: Evaluator) -> Identity:
+def describe_evaluator(rule: Rule, found: Evaluator) -> EvaluatorInfo:
     is_judge = rubric_of(found) is not None
     timeout = rule.timeout_seconds or (JUDGE_TIMEOUT_SECONDS if is_judge else CODE_TIMEOUT_SECONDS)
-    return Identity(found.name, found.version, found.guardrail, found.parameters, is_judge, timeout)
+    return EvaluatorInfo(found.name, found.version, found.guardrail, found.parameters, is_judge, timeout)
 
 
 def imported_from(directory: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from spanloop_evals._experiments.assertions import check, remember_dataset
 from spanloop_evals._experiments.comparisons import Comparison, comparison_document
 from spanloop_evals._experiments.experiment import run_experiment, run_experiment_async
-from spanloop_evals._experiments.figures import count_passes, first_lapse, report
+from spanloop_evals._experiments.figures import build_report, count_passes, explaining_trial
 from spanloop_evals._experiments.gate import compare
 from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.replay import Replay
@@ -22,18 +22,18 @@ __all__ = [
     "RunCase",
     "ScopedEvaluator",
     "Trial",
+    "build_report",
     "check",
     "compare",
     "comparison_document",
     "config_for",
     "count_passes",
-    "first_lapse",
+    "explaining_trial",
     "junit",
     "parse_run",
     "read_run",
     "recent_targets",
     "remember_dataset",
-    "report",
     "report_document",
     "run_experiment",
     "run_experiment_async",

@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from spanloop._privacy import recorded
 from spanloop_evals._cases import Case, dataset_version, distinct_cases, parse_case, read_cases
-from spanloop_evals._experiments.figures import report
+from spanloop_evals._experiments.figures import build_report
 from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import (
@@ -132,7 +132,7 @@ async def run_experiment_async(
     jobs = _jobs(run, cases)
     with _recorder(run, out) as record, _progress_bar(len(jobs), progress) as advance, routing_to_trials(run.replay):
         await _run_jobs(jobs, runner, concurrency, max_reruns, record, advance)
-    return report(run)
+    return build_report(run)
 
 
 async def _run_jobs(

@@ -19,7 +19,7 @@ _WORST_CASES = 10
 Slots = list[Trial | None]
 
 
-def report(run: Run) -> Report:
+def build_report(run: Run) -> Report:
     by_case = run.by_case()
     size = run.trials_per_case
     trials = [trial for slots in by_case.values() for trial in slots if trial]
@@ -181,14 +181,14 @@ def _groups(run: Run, passes: dict[str, int]) -> list[Group]:
     ]
 
 
-def first_lapse(slots: Slots) -> Trial | None:
+def explaining_trial(slots: Slots) -> Trial | None:
     """Return the trial that best explains why a case did not pass: the agent's own failure, if there is one."""
     not_passed = [trial for trial in slots if trial and trial.outcome != "pass"]
     return min(not_passed, key=lambda trial: (trial.outcome != "fail", trial.outcome == "skipped"), default=None)
 
 
 def _worst_cases(by_case: dict[str, Slots], passes: dict[str, int]) -> list[WeakCase]:
-    not_passed = [trial for slots in by_case.values() if (trial := first_lapse(slots))]
+    not_passed = [trial for slots in by_case.values() if (trial := explaining_trial(slots))]
     not_passed.sort(key=lambda t: (t.outcome == "skipped", not failed_guardrails(t), passes[t.case_id], t.case_id))
     return [
         WeakCase(

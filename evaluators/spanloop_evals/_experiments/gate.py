@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from spanloop_evals._experiments.comparisons import CaseChange, Comparison, Difference, Mismatches, Status, Verdict
-from spanloop_evals._experiments.figures import Slots, count_passes, failed_guardrails, first_lapse
+from spanloop_evals._experiments.figures import Slots, count_passes, explaining_trial, failed_guardrails
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import Run, Trial, read_run
 from spanloop_evals._render import counted, some_of
@@ -128,7 +128,7 @@ def _pair(id: str, groups: list[str], before: Slots, after: Slots) -> _Pair:
     old_open, new_open = (sum(not t or t.outcome not in ("pass", "fail") for t in slots) for slots in (before, after))
     worst, best = new - old - old_open, new + new_open - old
     status: Status = "fixed" if worst > 0 else "broken" if best < 0 else "unchanged" if worst == best else "undecided"
-    explaining = first_lapse(after) or first_lapse(before)
+    explaining = explaining_trial(after) or explaining_trial(before)
     reason = explaining.reason if explaining else "a trial did not run" if worst != best else None
     change = CaseChange(id=id, status=status, base_passed=old, new_passed=new, trials=len(after), reason=reason)
     return _Pair(change, groups, worst, best)

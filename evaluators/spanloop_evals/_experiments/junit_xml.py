@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from spanloop_evals._experiments.figures import count_passes, first_lapse
+from spanloop_evals._experiments.figures import count_passes, explaining_trial
 from spanloop_evals._experiments.reports import Report
 
 _ELEMENTS = {"fail": "failure", "skipped": "skipped", "error": "error", "unreplayable": "error"}
@@ -26,7 +26,7 @@ def junit(report: Report) -> str:
         test = ElementTree.SubElement(suite, "testcase", classname=title, name=id, time=f"{seconds:.3f}")
         if None in slots:
             ElementTree.SubElement(test, "error", message="a trial did not run")
-        elif explaining := first_lapse(slots):
+        elif explaining := explaining_trial(slots):
             element = ElementTree.SubElement(
                 test, _ELEMENTS[explaining.outcome], message=explaining.reason or explaining.outcome
             )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from spanloop_evals._client import CollectorTraces
-from spanloop_evals._config import Rule, identify
+from spanloop_evals._config import Rule, describe_evaluator
 from spanloop_evals._evaluation import EvaluationTarget, Evaluator, Result, evaluate, needs_earlier_turns
 from spanloop_evals._traces import earlier_turns, session_turns
 
@@ -16,7 +16,7 @@ MAX_TRACES_SEARCHED = 2000  # for the targets to try a rule on
 
 async def try_rule(rule: Rule, evaluator: Evaluator, targets: Sequence[EvaluationTarget]) -> list[Result]:
     """Evaluate the targets in this process, within the rule's deadline, concurrency and rate."""
-    slots, timeout = asyncio.Semaphore(rule.concurrency), identify(rule, evaluator).timeout_seconds
+    slots, timeout = asyncio.Semaphore(rule.concurrency), describe_evaluator(rule, evaluator).timeout_seconds
 
     async def result_of(place: int, target: EvaluationTarget) -> Result:
         await asyncio.sleep(place * 60 / rule.max_per_minute if rule.max_per_minute else 0)

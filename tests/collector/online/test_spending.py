@@ -94,8 +94,8 @@ def test_a_cancelled_backfill_keeps_its_scores_and_makes_no_more(tmp_path, start
         assert (started["state"], started["remaining"]) == ("running", 20)
         wait_for(lambda: model.requests)
         assert api.http.delete(path).json()["state"] == "cancelled"
-        cancelled_ns = scan.pulse(api.store, scan.Pulse()).backfill_ns
-        wait_for(lambda: api.collector.components.online._shared.pulse.backfill_ns == cancelled_ns)
+        cancelled_ns = scan.last_activity(api.store, scan.LastActivity()).backfill_ns
+        wait_for(lambda: api.collector.components.online._shared.activity.backfill_ns == cancelled_ns)
     finally:
         go_on.set()
 

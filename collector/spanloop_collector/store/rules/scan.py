@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import draw_of, hash_of
-from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, OF_RULE, Reach, RuleVersion, Shard
+from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, OF_RULE, RuleVersion, Shard, WidestSelection
 
 _PROJECT = "project = {project:String}"
 _WINDOW = f"{_PROJECT} AND received_ns >= {{low_ns:UInt64}} AND received_ns <= {{horizon_ns:UInt64}}"
@@ -19,14 +19,14 @@ class Candidate(NamedTuple):
     listed_ns: int  # no span of the trace is listed earlier; 0 where that is not known
 
 
-class Pulse(NamedTuple):
+class LastActivity(NamedTuple):
     """When the store last heard of spans or feedback, and of a backfill."""
 
     traffic_ns: int = 0
     backfill_ns: int = 0
 
 
-def pulse(store: Store, known: Pulse) -> Pulse:
+def last_activity(store: Store, known: LastActivity) -> LastActivity:
     (row,) = store.query(
         """
         SELECT max(traffic) AS traffic_ns, max(backfill) AS backfill_ns FROM (
@@ -35,13 +35,13 @@ def pulse(store: Store, known: Pulse) -> Pulse:
             UNION ALL SELECT 0, at_ns FROM backfills)""",
         after=known.traffic_ns,
     )
-    return Pulse(max(row["traffic_ns"], known.traffic_ns), row["backfill_ns"])
+    return LastActivity(max(row["traffic_ns"], known.traffic_ns), row["backfill_ns"])
 
 
 def candidates(
     store: Store,
     rule: RuleVersion,
-    reach: Reach,
+    widest: WidestSelection,
     shard: Shard,
     after: tuple[int, str],
     high_ns: int,
@@ -49,12 +49,12 @@ def candidates(
     limit: int,
     only: str | None = None,
 ) -> list[Candidate]:
-    """Subjects last heard of after a position and by `high_ns`, oldest first.
+    """Return the subjects last heard of after a position and by `high_ns`, oldest first.
 
     One that is heard of again within `quiet_ns` is left for that later arrival to bring up. So the scan never waits
     for a trace to settle, and never reads an endless one. `only` narrows them to the "rootless" or to "errors".
     """
-    heard, wanted = _sessions(reach) if rule.level == "session" else _traces(reach)
+    heard, wanted = _sessions(widest) if rule.level == "session" else _traces(widest)
     if only == "rootless":
         wanted += " AND NOT rooted"
     elif only == "errors":
@@ -72,23 +72,26 @@ def candidates(
         high_ns=high_ns,
         horizon_ns=high_ns + quiet_ns,
         limit=limit,
-        rate=reach.rate,
+        rate=widest.rate,
         shard=shard.number,
         shards=shard.of,
     )
     return [Candidate(**row) for row in rows]
 
 
-def _traces(reach: Reach) -> tuple[str, str]:
-    """A trace's spans start after its root does, give or take an hour between clocks."""
+def _traces(widest: WidestSelection) -> tuple[str, str]:
+    """Return a query for the traces that were heard of, and the condition that a candidate meets.
+
+    A trace's spans start after its root does, give or take an hour between clocks.
+    """
     rows = f"SELECT trace_id, received_ns, has_root, listed_ns FROM arrivals WHERE {_WINDOW} AND origin = ''"
     wanted = [f"{draw_of('subject')} < {{rate:Float64}}"]
-    if reach.errors:
+    if widest.errors:
         # The failure may have come long before the root: recent ones are looked up, and other traces all taken.
         lately = f"received_ns >= {{low_ns:UInt64}} - {HOUR_NS} AND received_ns <= {{horizon_ns:UInt64}}"
         failed = f"SELECT trace_id FROM arrivals WHERE {_PROJECT} AND {lately} AND notEmpty(failed_ids)"
         wanted += [f"trace_id IN ({failed})", "NOT rooted", f"first_listed + {HOUR_NS} < last_ns"]
-    if reach.thumbs_down:
+    if widest.thumbs_down:
         rows += f" UNION ALL SELECT trace_id, received_ns, false, received_ns FROM ({_DISLIKED})"
         wanted.append(f"trace_id IN (SELECT trace_id FROM feedback WHERE {_PROJECT} AND NOT passed)")
     heard = f"""
@@ -98,10 +101,10 @@ def _traces(reach: Reach) -> tuple[str, str]:
     return heard, f"({' OR '.join(wanted)})"
 
 
-def _sessions(reach: Reach) -> tuple[str, str]:
-    """Not every span names its session, so every session that a trace's arrivals name is a candidate."""
+def _sessions(widest: WidestSelection) -> tuple[str, str]:
+    """Return the same for sessions. Not every span names its session, so any arrival of a trace may name it."""
     rows = f"SELECT trace_id, received_ns FROM arrivals WHERE {_WINDOW} AND origin = ''"
-    if reach.thumbs_down:
+    if widest.thumbs_down:
         rows += f" UNION ALL {_DISLIKED}"
     named = f"""
         SELECT DISTINCT trace_id, session.value AS subject FROM arrivals
@@ -110,4 +113,4 @@ def _sessions(reach: Reach) -> tuple[str, str]:
     heard = f"""
         SELECT subject, max(received_ns) AS last_ns, 0 AS rooted, 0 AS first_listed
         FROM ({rows}) w JOIN ({named}) n USING trace_id GROUP BY subject"""
-    return heard, "1" if reach.errors or reach.thumbs_down else f"{draw_of('subject')} < {{rate:Float64}}"
+    return heard, "1" if widest.errors or widest.thumbs_down else f"{draw_of('subject')} < {{rate:Float64}}"

@@ -69,7 +69,7 @@ class Backfill:
     cancelled: bool = False
 
 
-class Reach(NamedTuple):
+class WidestSelection(NamedTuple):
     """The most that a rule has taken lately, since a late span is judged by the version that its trace fell under."""
 
     rate: float
@@ -111,7 +111,7 @@ def first_in_force(store: Store, rule: RuleVersion) -> int:
     return int(store.query(f"SELECT min(since_ns) AS ns FROM rule_versions WHERE {OF_RULE}", **rule.key)[0]["ns"])
 
 
-def reach(store: Store, rule: RuleVersion, since_ns: int) -> Reach:
+def widest_selection(store: Store, rule: RuleVersion, since_ns: int) -> WidestSelection:
     """Return the most that any version of a rule has selected from `since_ns` on."""
     (row,) = store.query(
         f"""
@@ -121,7 +121,7 @@ def reach(store: Store, rule: RuleVersion, since_ns: int) -> Reach:
         **rule.key,
         since=max(since_ns, 0),
     )
-    return Reach(**row)
+    return WidestSelection(**row)
 
 
 def progress(store: Store, project: str) -> list[Progress]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spanloop._scope import origin
-from spanloop_evals._config import Identity, Source, identify, imported_from, load
+from spanloop_evals._config import EvaluatorInfo, RuleSource, describe_evaluator, imported_from, load_rule
 from spanloop_evals._evaluation import LoadError, Result, Subject, evaluate
 
 REPORT_SECONDS = 0.25  # results travel together, since each message costs the busy collector a turn at the GIL
@@ -26,9 +26,9 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Inspection(NamedTuple):
-    """The answer to a list of sources. Where one did not load, `error` is about the first without an identity."""
+    """The answer to a list of sources. Where one did not load, `error` is about the first that is not described."""
 
-    identities: list[Identity]
+    evaluators: list[EvaluatorInfo]
     error: str | None
     files: list[Path]
 
@@ -41,12 +41,12 @@ class Batch:
     usd_left: float
 
 
-class Report(NamedTuple):
+class BatchProgress(NamedTuple):
     """Sent while a batch runs, with results or without, so that silence means a stuck process."""
 
     results: list[tuple[int, Result]]
     last: bool = False  # the subjects without a result were not started
-    spoiled: bool = False  # an evaluation outlived its deadline, and only the end of the process will stop it
+    overran: bool = False  # an evaluation outlived its deadline, and only the end of the process will stop it
 
 
 def main(descriptor: int, parent: int) -> None:
@@ -63,7 +63,7 @@ def main(descriptor: int, parent: int) -> None:
 
 
 def _end_with(parent: int, descriptor: int) -> None:
-    # A service manager signals the whole group, and a worker that died first would look like a crash.
+    # A service manager signals the whole group, and a process that died first would look like a crash.
     signal.signal(signal.SIGTERM, lambda *_: None)
     os.set_inheritable(descriptor, False)
     if sys.platform == "linux":
@@ -77,25 +77,25 @@ def _end_with(parent: int, descriptor: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _inspect(sources: list[Source]) -> Inspection:
-    identities, failure = [], None
+def _inspect(sources: list[RuleSource]) -> Inspection:
+    evaluators, failure = [], None
     try:
         for source in sources:
-            identities.append(identify(source.rule, load(source)))
+            evaluators.append(describe_evaluator(source.rule, load_rule(source)))
     except LoadError as error:
         failure = str(error)
-    return Inspection(identities, failure, imported_from(sources[0].directory))
+    return Inspection(evaluators, failure, imported_from(sources[0].directory))
 
 
 class _Evaluation:
-    def __init__(self, source: Source, pipe: Connection) -> None:
-        self._evaluator = load(source)
-        self._identity = identify(source.rule, self._evaluator)
+    def __init__(self, source: RuleSource, pipe: Connection) -> None:
+        self._evaluator = load_rule(source)
+        self._info = describe_evaluator(source.rule, self._evaluator)
         self._pipe = pipe
         self._results: list[tuple[int, Result]] = []
         self._next_start = 0.0
         self._usd_left = 0.0
-        self._halted = self._spoiled = False
+        self._halted = self._overran = False
 
     async def serve(self) -> None:
         while True:
@@ -111,10 +111,10 @@ class _Evaluation:
 
     def _report(self, last: bool = False) -> None:
         results, self._results = self._results, []
-        self._pipe.send(Report(results, last, self._spoiled))
+        self._pipe.send(BatchProgress(results, last, self._overran))
 
     async def _lane(self, waiting: Iterator[tuple[int, Subject]], batch: Batch) -> None:
-        timeout = self._identity.timeout_seconds
+        timeout = self._info.timeout_seconds
         for place, subject in waiting:
             while not self._halted and (early := self._next_start - time.monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(min(early, REPORT_SECONDS))
@@ -125,8 +125,8 @@ class _Evaluation:
             result = await evaluate(self._evaluator, subject, timeout_seconds=timeout)
             self._results.append((place, result))
             self._usd_left -= cost_of(result) or 0
-            self._spoiled |= time.monotonic() - started >= timeout
-            self._halted |= self._spoiled or result.fault is not None or self._usd_left <= 0
+            self._overran |= time.monotonic() - started >= timeout
+            self._halted |= self._overran or result.fault is not None or self._usd_left <= 0
 
 
 def cost_of(result: Result) -> float | None:

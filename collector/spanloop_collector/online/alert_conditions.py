@@ -1,4 +1,4 @@
-"""What is wrong at this moment. Each check says what it finds; `alerts` turns that into incidents."""
+"""What is wrong at this moment. Each check yields the conditions that it finds, which `alerts` makes incidents of."""
 
 from __future__ import annotations
 
@@ -36,14 +36,16 @@ class Topic(NamedTuple):
     service: str = ""
 
 
-class Sign(NamedTuple):
+class AlertCondition(NamedTuple):
     topic: Topic
     summary: str
     examples: Callable[[], list[str]]  # looked up only for a new incident
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class AlertWindow:
+    """The stretch of time up to now that the checks examine, with the limits and the incidents that are open."""
+
     store: Store
     limits: Alerts
     now_ns: int
@@ -58,8 +60,8 @@ class Look:
         return self.now_ns - self.window_ns
 
     @property
-    def looks_a_minute(self) -> int:
-        """The tests allow for one; more often, each must be stricter."""
+    def checks_a_minute(self) -> int:
+        """Return how often drift is tested. The tests allow for once a minute, and are made stricter if it is more."""
         return math.ceil(60 / drift_seconds(self.limits))
 
 
@@ -67,40 +69,42 @@ def drift_seconds(limits: Alerts) -> float:
     return min(max(limits.window_seconds / 20, 1), 60)
 
 
-def guardrail_failures(look: Look, rule: RuleVersion, since_ns: int) -> Iterator[Sign]:
+def guardrail_failures(window: AlertWindow, rule: RuleVersion, since_ns: int) -> Iterator[AlertCondition]:
     if failures := rule.guardrail and rule_figures.latest(
-        look.store, rule, "fail", since_ns, MAX_EXAMPLES, live_guardrail=True
+        window.store, rule, "fail", since_ns, MAX_EXAMPLES, live_guardrail=True
     ):
         examples = [score.trace_id for score in failures]
-        yield Sign(Topic(rule.project, "guardrail", rule.rule), f"The guardrail {rule.rule} failed.", examples.copy)
+        yield AlertCondition(
+            Topic(rule.project, "guardrail", rule.rule), f"The guardrail {rule.rule} failed.", examples.copy
+        )
 
 
-def stall(look: Look, rule: RuleVersion) -> Iterator[Sign]:
-    topic, marks = Topic(rule.project, "stalled", rule.rule), progress(look.store, rule.project)
-    oldest = overdue(look.store, rule, marks)
-    seconds = (look.now_ns - oldest[0][0]) / SECOND_NS if oldest else 0
-    if seconds > look.limits.stalled_seconds / (2 if topic in look.ongoing else 1):
+def stall(window: AlertWindow, rule: RuleVersion) -> Iterator[AlertCondition]:
+    topic, marks = Topic(rule.project, "stalled", rule.rule), progress(window.store, rule.project)
+    oldest = overdue(window.store, rule, marks)
+    seconds = (window.now_ns - oldest[0][0]) / SECOND_NS if oldest else 0
+    if seconds > window.limits.stalled_seconds / (2 if topic in window.ongoing else 1):
         health = rule_health(rule, marks)
         cause = f" It is blocked: {health.last_error}" if health.blocked else ""
         summary = f"The rule {rule.rule} has stalled: its oldest work has been due for {_period(seconds)}.{cause}"
-        yield Sign(topic, summary, lambda: list(dict.fromkeys(trace_id for _, trace_id in oldest)))
+        yield AlertCondition(topic, summary, lambda: list(dict.fromkeys(trace_id for _, trace_id in oldest)))
 
 
-def pass_rate_drop(look: Look, rule: RuleVersion) -> Iterator[Sign]:
+def pass_rate_drop(window: AlertWindow, rule: RuleVersion) -> Iterator[AlertCondition]:
     topic = Topic(rule.project, "pass_rate", rule.rule)
     for windows in (1, SLOW_WINDOWS):
-        edge_ns = look.now_ns - windows * look.window_ns
-        if not (recent := tallies(look.store, rule, edge_ns, look.now_ns)):
+        edge_ns = window.now_ns - windows * window.window_ns
+        if not (recent := tallies(window.store, rule, edge_ns, window.now_ns)):
             continue
-        earlier = tallies(look.store, rule, edge_ns - EARLIER_WINDOWS * look.window_ns, edge_ns)
-        tries = 2 * look.looks_a_minute
-        if drop := find_drop(earlier, recent, ongoing=topic in look.ongoing, windows=tries):
+        earlier = tallies(window.store, rule, edge_ns - EARLIER_WINDOWS * window.window_ns, edge_ns)
+        tries = 2 * window.checks_a_minute
+        if drop := find_drop(earlier, recent, ongoing=topic in window.ongoing, windows=tries):
             summary = (
                 f"The pass rate of {rule.rule} fell from {drop.earlier:.1%} (of {drop.earlier_n:,})"
                 f" to {drop.recent:.1%} (of {drop.recent_n:,})"
-                f" in the last {_period(windows * look.limits.window_seconds)}."
+                f" in the last {_period(windows * window.limits.window_seconds)}."
             )
-            yield Sign(topic, summary, partial(_failures, look.store, rule, edge_ns))
+            yield AlertCondition(topic, summary, partial(_failures, window.store, rule, edge_ns))
             return
 
 
@@ -109,55 +113,58 @@ def _failures(store: Store, rule: RuleVersion, since_ns: int) -> list[str]:
 
 
 class Baselines:
-    """Each project's earlier traffic. That is a day of traces, so it is not read at each look."""
+    """Each project's earlier traffic. That is a day of traces, so it is not read at each check."""
 
     def __init__(self) -> None:
         self._held: dict[tuple[str, int], tuple[float, Histograms]] = {}
 
-    def of(self, look: Look, project: str) -> Histograms:
-        key = project, look.window_ns
+    def of(self, window: AlertWindow, project: str) -> Histograms:
+        key = project, window.window_ns
         if key not in self._held or time.monotonic() > self._held[key][0]:
             found = alerts.histograms(
-                look.store, project, look.since_ns - EARLIER_WINDOWS * look.window_ns, look.since_ns
+                window.store, project, window.since_ns - EARLIER_WINDOWS * window.window_ns, window.since_ns
             )
-            self._held[key] = time.monotonic() + look.limits.window_seconds / 4, found
+            self._held[key] = time.monotonic() + window.limits.window_seconds / 4, found
         return self._held[key][1]
 
 
-def rises(look: Look, project: str, baselines: Baselines) -> Iterator[Sign]:
-    for (service, measure), recent in alerts.histograms(look.store, project, look.since_ns, look.now_ns).items():
+def rises(window: AlertWindow, project: str, baselines: Baselines) -> Iterator[AlertCondition]:
+    for (service, measure), recent in alerts.histograms(window.store, project, window.since_ns, window.now_ns).items():
         kind, unit = _RISES[measure]
         topic = Topic(project, kind, service=service or "unknown_service")
-        earlier = baselines.of(look, project).get((service, measure), {})
-        if rise := find_rise(earlier, recent, ongoing=topic in look.ongoing, windows=look.looks_a_minute):
+        earlier = baselines.of(window, project).get((service, measure), {})
+        if rise := find_rise(earlier, recent, ongoing=topic in window.ongoing, windows=window.checks_a_minute):
             summary = (
                 f"The {rise.measure} {kind} of a trace in {topic.service} rose from about {unit.format(rise.earlier)}"
                 f" (of {rise.earlier_n:,}) to {unit.format(rise.recent)} (of {rise.recent_n:,})"
-                f" in the last {_period(look.limits.window_seconds)}."
+                f" in the last {_period(window.limits.window_seconds)}."
             )
-            yield Sign(topic, summary, _worst(look, project, measure, service))
+            yield AlertCondition(topic, summary, _worst(window, project, measure, service))
 
 
-def broken_limits(look: Look, project: str) -> Iterator[Sign]:
-    """An open incident stays open some way below its limit, so that a figure which hovers there is announced once."""
-    slow_ms, usd, period = look.limits.max_p95_ms, look.limits.max_cost_usd, _period(look.limits.window_seconds)
+def broken_limits(window: AlertWindow, project: str) -> Iterator[AlertCondition]:
+    """Yield the limits on latency and cost that the project's traffic exceeds.
+
+    An open incident stays open some way below its limit, so that a figure which hovers there is announced once.
+    """
+    slow_ms, usd, period = window.limits.max_p95_ms, window.limits.max_cost_usd, _period(window.limits.window_seconds)
     if not slow_ms and not usd:
         return
-    found = alerts.traffic_totals(look.store, project, look.since_ns, look.now_ns, slow_ms or 0)
+    found = alerts.traffic_totals(window.store, project, window.since_ns, window.now_ns, slow_ms or 0)
     topic, slow, traces = Topic(project, "latency"), found.slow, found.traces
     if slow_ms and slow >= MAX_EXAMPLES:
-        share = slow / traces if topic in look.ongoing else wilson_interval(slow, traces, confidence=0.9999)[0]
+        share = slow / traces if topic in window.ongoing else wilson_interval(slow, traces, confidence=0.9999)[0]
         if share > 0.05:
             summary = f"{slow:,} of {traces:,} traces took more than {slow_ms:,g} ms in the last {period}."
-            yield Sign(topic, summary, _worst(look, project, "duration_ms"))
+            yield AlertCondition(topic, summary, _worst(window, project, "duration_ms"))
     topic = Topic(project, "cost")
-    if usd and found.usd > usd * (0.8 if topic in look.ongoing else 1):
+    if usd and found.usd > usd * (0.8 if topic in window.ongoing else 1):
         summary = f"{traces:,} traces cost ${found.usd:,.2f} in the last {period}, over the limit of ${usd:,g}."
-        yield Sign(topic, summary, _worst(look, project, "cost_usd"))
+        yield AlertCondition(topic, summary, _worst(window, project, "cost_usd"))
 
 
-def _worst(look: Look, project: str, measure: Measure, service: str = "") -> Callable[[], list[str]]:
-    return partial(alerts.worst_traces, look.store, project, look.since_ns, look.now_ns, measure, service)
+def _worst(window: AlertWindow, project: str, measure: Measure, service: str = "") -> Callable[[], list[str]]:
+    return partial(alerts.worst_traces, window.store, project, window.since_ns, window.now_ns, measure, service)
 
 
 def _period(seconds: float) -> str:
