@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ class Client:
         self.endpoint = endpoint.rstrip("/")
         key = os.environ.get("SPANLOOP_API_KEY")
         self._http = httpx.Client(headers={"authorization": f"Bearer {key}"} if key else {}, timeout=timeout_seconds)
+        weakref.finalize(self, self._http.close)
 
     def request(self, method: str, path: str, /, *, body: Any = None, **query: Any) -> Any:
         params = {name: value for name, value in query.items() if value is not None}
