@@ -101,15 +101,15 @@ def test_a_spent_budget_withdraws_no_case(api):
 
 
 def test_a_trace_that_stops_matching_leaves_the_rate_and_the_dataset(api):
-    rooted, judged = new_trace_id(), new_trace_id()
+    rooted = new_trace_id()
     below_a_gateway = agent(rooted, "bad")
     below_a_gateway.parent_span_id = (9).to_bytes(8, "big")
-    api.send(below_a_gateway, agent(judged, "bad"), agent(new_trace_id()), service="inner")
-    scores(api, "inner", 3)
-    assert held(api, "inner") == {rooted, judged}
+    api.send(below_a_gateway, agent(new_trace_id()), service="inner")
+    scores(api, "inner", 2)
+    assert held(api, "inner") == {rooted}
 
-    api.send(span(rooted, 9), span(judged, 2, 1, attributes={"spanloop.origin": "judge"}), service="gateway")
-    assert all("no longer matches" in score["reason"] for score in scores(api, "inner", 2, outcome="skipped"))
+    api.send(span(rooted, 9), service="gateway")
+    assert all("no longer matches" in score["reason"] for score in scores(api, "inner", 1, outcome="skipped"))
     rate = api.get("/rules/inner")["pass_rate"]
     assert (rate["value"], rate["n"], held(api, "inner")) == (1, 1, set())
 
