@@ -97,9 +97,13 @@ class Sweeps:
         widest, size = self._widest, PAGE
         if sweep.backfill:
             widest, size = WidestSelection(sweep.backfill.sample), self._backfill_page()
-        found = scan.candidates(
-            self._store, self._rule, widest, self._shard, sweep.after, high_ns, sweep.wait_ns, size, sweep.only
-        )
+        # The last sweep is there to find what was not known in time, so it always asks.
+        is_prompt = not sweep.backfill and sweep is not self._sweeps[-1]
+        found = []
+        if not (is_prompt and activity.had_none(sweep.after[0], high_ns, rootless=sweep.only == "rootless")):
+            found = scan.candidates(
+                self._store, self._rule, widest, self._shard, sweep.after, high_ns, sweep.wait_ns, size, sweep.only
+            )
         yield self._due(sweep, found)
         if sweep.backfill and not sweep.backfill.errors_only:
             mark_as_sampled(self._store, sweep.backfill, [each.subject for each in found])

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import time
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import draw_of, hash_of
-from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, OF_RULE, RuleVersion, Shard, WidestSelection
+from spanloop_collector.store.rules.versions import (
+    DAY_NS,
+    HOUR_NS,
+    OF_RULE,
+    SECOND_NS,
+    RuleVersion,
+    Shard,
+    WidestSelection,
+)
+from spanloop_collector.store.traces.filters import END_OF_TIME_NS
 
+_LISTED_NS = 600 * SECOND_NS
+_REREAD_NS = 10 * SECOND_NS
 _PROJECT = "project = {project:String}"
 _WINDOW = f"{_PROJECT} AND received_ns >= {{low_ns:UInt64}} AND received_ns <= {{horizon_ns:UInt64}}"
 _DISLIKED = f"SELECT trace_id, received_ns FROM feedback WHERE {_WINDOW} AND NOT passed"
@@ -20,22 +34,38 @@ class Candidate(NamedTuple):
 
 
 class LastActivity(NamedTuple):
-    """When the store last heard of spans or feedback, and of a backfill."""
+    """When the store last heard of spans or feedback, and of a backfill. One query keeps it current for all rules."""
 
     traffic_ns: int = 0
     backfill_ns: int = 0
+    # The time of each insert since `listed_from_ns`, in order, and whether it had spans without their root.
+    receipts: Sequence[tuple[int, bool]] = ()
+    listed_from_ns: int = END_OF_TIME_NS
+
+    def had_none(self, low_ns: int, high_ns: int, rootless: bool) -> bool:
+        """Tell whether nothing at all, or nothing rootless, is known to have been received in a stretch of time."""
+        within = self.receipts[bisect_left(self.receipts, (low_ns,)) : bisect_left(self.receipts, (high_ns + 1,))]
+        return low_ns >= self.listed_from_ns and not any(lacks_root or not rootless for _, lacks_root in within)
 
 
 def last_activity(store: Store, known: LastActivity) -> LastActivity:
+    """Bring what is known up to date. The last seconds are read again, since inserts become visible out of order."""
+    since_ns = max(known.traffic_ns - _REREAD_NS, 0)
     (row,) = store.query(
         """
-        SELECT max(traffic) AS traffic_ns, max(backfill) AS backfill_ns FROM (
-            SELECT received_ns AS traffic, 0 AS backfill FROM arrivals WHERE received_ns > {after:UInt64}
-            UNION ALL SELECT received_ns, 0 FROM feedback WHERE received_ns > {after:UInt64}
-            UNION ALL SELECT 0, at_ns FROM backfills)""",
-        after=known.traffic_ns,
+        SELECT max(at_ns) AS traffic_ns, (SELECT max(at_ns) FROM backfills) AS backfill_ns,
+            groupArrayIf((at_ns, lacks_root), at_ns >= {listed_ns:UInt64}) AS receipts
+        FROM (
+            SELECT received_ns AS at_ns, NOT min(has_root) AS lacks_root FROM (
+                SELECT received_ns, has_root FROM arrivals WHERE received_ns >= {since_ns:UInt64}
+                UNION ALL SELECT received_ns, false FROM feedback WHERE received_ns >= {since_ns:UInt64})
+            GROUP BY received_ns)""",
+        since_ns=since_ns,
+        listed_ns=(listed_ns := time.time_ns() - _LISTED_NS),
     )
-    return LastActivity(max(row["traffic_ns"], known.traffic_ns), row["backfill_ns"])
+    earlier = known.receipts[bisect_left(known.receipts, (listed_ns,)) : bisect_left(known.receipts, (since_ns,))]
+    receipts = [*earlier, *sorted((at_ns, bool(lacks_root)) for at_ns, lacks_root in row["receipts"])]
+    return LastActivity(max(row["traffic_ns"], known.traffic_ns), row["backfill_ns"] or 0, receipts, listed_ns)
 
 
 def candidates(
