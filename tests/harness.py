@@ -83,15 +83,21 @@ def request(spans, service="test", version=None):
     return made.SerializeToString()
 
 
+def http_client(url, **options):
+    """Return a client that closes itself, so that no test has to."""
+    transport = httpx.HTTPTransport(verify=_NO_CERTIFICATES)
+    client = httpx.Client(base_url=url, timeout=60, transport=transport, **options)
+    weakref.finalize(client, transport.close)
+    return client
+
+
 class Api:
     """A collector as its clients see it. `get` and `post` take paths under /api/v1, and insist on success."""
 
     def __init__(self, url, key=None):
         self.url = url
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        transport = httpx.HTTPTransport(verify=_NO_CERTIFICATES)
-        self.http = httpx.Client(base_url=url, timeout=60, headers=headers, transport=transport)
-        weakref.finalize(self.http, transport.close)  # so that no test has to close it
+        self.http = http_client(url, headers=headers)
 
     def send(self, *spans, **resource):
         reply = self.http.post("/v1/traces", content=request(spans, **resource), headers=PROTOBUF)

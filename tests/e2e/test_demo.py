@@ -2,12 +2,15 @@ import json
 import re
 import signal
 
+import pytest
+
 from tests.harness import Api, cli, free_port, start, wait_for
 
 DEMO = "spanloop_collector.demo"
 EVALUATORS = [f"--evaluator={DEMO}.evals:{name}" for name in ("status_is_real", "nothing_invented", "own_orders_only")]
 
 
+@pytest.mark.slow
 def test_the_demo_finds_each_fault_and_its_export_gates_the_fix(tmp_path):
     port, log = free_port(), tmp_path / "demo.log"
     with start("demo", f"--port={port}", "--grpc-port=0", cwd=tmp_path, log=log) as process:

@@ -47,6 +47,7 @@ def score_live(api, config):
         scores(api, "quality", len(FAILING | {id for id in IDS if draw(id) < 0.3}))
 
 
+@pytest.mark.slow
 def test_a_backfill_counts_only_once_every_shard_has_done_it(tmp_path, api):
     config = write_config(tmp_path, rule("quality", sample=0.3, on_error=True))
     score_live(api, config)

@@ -3,6 +3,8 @@
 import random
 from types import SimpleNamespace
 
+import pytest
+
 from spanloop_collector.services.budgets import affordable_rate
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.rules.figures import Spent
@@ -12,6 +14,7 @@ from tests.collector.online.rig import evaluating, rule, scores, send, write_con
 from tests.harness import wait_for
 
 
+@pytest.mark.slow
 def test_shards_split_the_work_through_a_new_count_an_outage_and_a_slow_insert(tmp_path, api, monkeypatch):
     config = write_config(tmp_path, rule("split"))
     with evaluating(api.store, config, None):

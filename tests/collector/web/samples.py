@@ -4,12 +4,10 @@ import json
 import time
 from html.parser import HTMLParser
 
-import httpx
-
 from spanloop_collector.services.keys import create_key
 from tests.collector.online.rig import agent, tool
 from tests.evals.runs import run_of
-from tests.harness import new_trace_id, span
+from tests.harness import http_client, new_trace_id, span
 
 MARKUP = "</textarea></title>\"'><img id=intruder src=/x onerror=alert(1)>{{7*7}} 订单/../&#%?"
 
@@ -120,7 +118,7 @@ class Page(HTMLParser):
 
 class Visitor:
     def __init__(self, api):
-        self.http = httpx.Client(base_url=api.url, follow_redirects=True, timeout=60)
+        self.http = http_client(api.url, follow_redirects=True)
 
     def get(self, path, **query):
         return Page(self.http.get(path, params=query or None))
