@@ -124,10 +124,17 @@ class _Handler(BaseHTTPRequestHandler):
 def _encode(reply, request):
     if reply.body is not None:
         return "application/json", reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+    if "input" in request:
+        return _encode_response(reply, request)
     message = {"role": "assistant", "content": reply.content}
     if reply.tool_calls:
         message["tool_calls"] = [
-            {"index": n, "id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(a)}}
+            {
+                "index": n,
+                "id": _call_id(n, request),
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(a)},
+            }
             for n, (name, a) in enumerate(reply.tool_calls)
         ]
     ending = {"index": 0, "finish_reason": reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")}
@@ -143,3 +150,64 @@ def _encode(reply, request):
         chunks.append({"choices": [], "usage": usage})
     events = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
     return "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode()
+
+
+def _call_id(number, request):
+    """An id that no earlier call of the conversation has."""
+    return f"call_{number + len(request_results(request))}"
+
+
+def request_results(body):
+    """The results of tools in a request to either API."""
+    items = body.get("messages") or body["input"]
+    return [
+        i for i in items if isinstance(i, dict) and (i.get("role") == "tool" or i.get("type") == "function_call_output")
+    ]
+
+
+def _encode_response(reply, request):
+    """The reply in the shape of the Responses API."""
+    output = [
+        {
+            "type": "function_call",
+            "id": f"fc_{n}",
+            "call_id": _call_id(n, request),
+            "name": name,
+            "arguments": json.dumps(a),
+        }
+        for n, (name, a) in enumerate(reply.tool_calls)
+    ]
+    if reply.content is not None:
+        text = {"type": "output_text", "text": reply.content, "annotations": []}
+        output.append({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [text]})
+    usage = reply.usage and {
+        **dict(zip(("input_tokens", "output_tokens"), reply.usage, strict=True)),
+        "total_tokens": sum(reply.usage),
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    head = {
+        "id": f"resp_{uuid.uuid4().hex}",
+        "object": "response",
+        "created_at": 1_700_000_000,
+        "model": request["model"],
+    }
+    head |= {"tools": request.get("tools", []), "tool_choice": "auto", "parallel_tool_calls": True}
+    whole = {
+        **head,
+        "instructions": request.get("instructions"),
+        "status": "completed",
+        "output": output,
+        "usage": usage,
+    }
+    if not request.get("stream"):
+        return "application/json", json.dumps(whole).encode()
+    events = [{"type": "response.created", "response": {**head, "status": "in_progress", "output": []}}]
+    for index, item in enumerate(output):
+        events += [
+            {"type": f"response.output_item.{stage}", "output_index": index, "item": item}
+            for stage in ("added", "done")
+        ]
+    events.append({"type": "response.completed", "response": whole})
+    frames = (f"event: {e['type']}\ndata: {json.dumps({**e, 'sequence_number': n})}\n\n" for n, e in enumerate(events))
+    return "text/event-stream", "".join(frames).encode()

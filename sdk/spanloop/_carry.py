@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from opentelemetry.context import Context, attach, get_current
 
 from . import _state
-from ._scope import is_in_block, restore
+from ._scope import OTEL_SPAN, is_in_block, restore
+from ._span import Span
 from ._streams import Stream, is_unstarted_generator, wrap_generator
 
 Work = TypeVar("Work", bound=Callable[..., Any] | Generator[Any, Any, Any] | AsyncGenerator[Any, Any])
@@ -46,6 +47,11 @@ def _run_in(context: Context, function: Callable[..., Any], /, *args: Any, **kwa
         restore(token)
 
 
+def _is_traced(current: Context) -> bool:
+    """Tell whether this is within one of our blocks, or a span of a framework that we trace."""
+    return is_in_block(current) or isinstance(current.get(OTEL_SPAN), Span)
+
+
 @functools.cache
 def instrument_thread_pools() -> None:
     """Make each job of a ThreadPoolExecutor carry the trace that submitted it, and no other context variable.
@@ -57,7 +63,7 @@ def instrument_thread_pools() -> None:
     @functools.wraps(original)
     def submit(self: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Python 3.14's interpreter pool is a subclass that pickles its jobs.
-        if _state.tracing and is_in_block(current := get_current()) and "Interpreter" not in type(self).__name__:
+        if _state.tracing and _is_traced(current := get_current()) and "Interpreter" not in type(self).__name__:
             function = functools.partial(_run_in, current, function)
         return original(self, function, *args, **kwargs)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Protocol, TypeVar, overload
 
 from ._traced import Options, TracedFunction
@@ -15,22 +15,40 @@ F = TypeVar("F")
 
 class Decorator(Protocol):
     @overload
-    def __call__(self, function: F, /, *, name: str | None = None, capture: bool = True, flush: bool = False) -> F: ...
+    def __call__(
+        self,
+        function: F,
+        /,
+        *,
+        name: str | None = None,
+        capture: bool = True,
+        flush: bool = False,
+        exclude: Collection[str] = (),
+    ) -> F: ...
     @overload
-    def __call__(self, *, name: str | None = None, capture: bool = True, flush: bool = False) -> Callable[[F], F]: ...
+    def __call__(
+        self, *, name: str | None = None, capture: bool = True, flush: bool = False, exclude: Collection[str] = ()
+    ) -> Callable[[F], F]: ...
 
 
 def _decorator(decorator_name: str, operation: str | None, summary: str) -> Decorator:
     def decorator(
-        function: Any = None, /, *, name: str | None = None, capture: bool = True, flush: bool = False
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        capture: bool = True,
+        flush: bool = False,
+        exclude: Collection[str] = (),
     ) -> Any:
-        return _apply(function, Options(operation, name, capture, flush))
+        return _apply(function, Options(operation, name, capture, flush, exclude))
 
     decorator.__name__ = decorator.__qualname__ = decorator_name
     decorator.__doc__ = f"""{summary}
 
     `name` replaces the function's name. `capture=False` leaves out this span's input, output and error message.
     `flush=True` waits for delivery once the span has ended, for hosts that freeze or kill the process after a call.
+    `exclude` names arguments that are neither recorded nor compared during replay.
     """
     return decorator
 
@@ -42,11 +60,23 @@ retriever = _decorator("retriever", "retrieval", "Trace a search. A list that it
 
 @overload
 def tool(
-    function: F, /, *, name: str | None = None, read_only: bool = False, capture: bool = True, flush: bool = False
+    function: F,
+    /,
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    capture: bool = True,
+    flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> F: ...
 @overload
 def tool(
-    *, name: str | None = None, read_only: bool = False, capture: bool = True, flush: bool = False
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    capture: bool = True,
+    flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> Callable[[F], F]: ...
 def tool(
     function: Any = None,
@@ -56,6 +86,7 @@ def tool(
     read_only: bool = False,
     capture: bool = True,
     flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> Any:
     """Trace a function as a tool. Unless `read_only=True` it counts as a write, and never runs during replay.
 
@@ -63,7 +94,7 @@ def tool(
     """
     if not isinstance(read_only, bool):
         raise TypeError(f"read_only is True or False, not {read_only!r}")
-    return _apply(function, Options("execute_tool", name, capture, flush, read_only=read_only))
+    return _apply(function, Options("execute_tool", name, capture, flush, exclude, read_only=read_only))
 
 
 @overload
@@ -76,6 +107,7 @@ def llm(
     provider: str | None = None,
     capture: bool = True,
     flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> F: ...
 @overload
 def llm(
@@ -85,6 +117,7 @@ def llm(
     provider: str | None = None,
     capture: bool = True,
     flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> Callable[[F], F]: ...
 def llm(
     function: Any = None,
@@ -95,12 +128,13 @@ def llm(
     provider: str | None = None,
     capture: bool = True,
     flush: bool = False,
+    exclude: Collection[str] = (),
 ) -> Any:
     """Trace a function as a model call. Inside it, report tokens with `spanloop.current_span().set_usage`.
 
     The other options are those of `agent`.
     """
-    return _apply(function, Options("chat", name, capture, flush, model=model, provider=provider))
+    return _apply(function, Options("chat", name, capture, flush, exclude, model=model, provider=provider))
 
 
 def _apply(function: Any, options: Options) -> Any:

@@ -185,7 +185,7 @@ class Delivery:
             else:
                 if spans and size + len(encoded) > BATCH_BYTES:
                     break
-                by_scope.setdefault(id(scope := span._instrumentation_scope), (scope, []))[1].append(encoded)
+                by_scope.setdefault(id(scope := span.instrumentation_scope), (scope, []))[1].append(encoded)
                 spans, size = spans + 1, size + len(encoded)
             taken, freed = taken + 1, freed + self._queue.popleft()._size
         batch = None
@@ -227,28 +227,42 @@ class Delivery:
             if not _sleep(self._wake_sender, _ADOPT_SECONDS):
                 self.adopt_spool(_ADOPT_SECONDS)
             return
-        batch, backoff = self._batches[0], _MIN_BACKOFF_SECONDS
-        while (reply := self._attempt(batch)).retry and not self._closed:
+        backoff = _MIN_BACKOFF_SECONDS
+        while (reply := self._attempt(batches := self._next_request())).retry and not self._closed:
             self._back_off(reply.retry_after, backoff * (0.75 + random_bits(8) / 512))
             backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
             if self._closed:
                 return
         if reply.retry:
             return
-        batch.discard()
+        for batch in batches:
+            batch.discard()
         if reply.rejected > 0 and not self._closed:
             self._drop(reply.rejected, reply.problem)
         with self._lock:
-            self._count_bytes(self._batches.popleft(), -1)
-            self._finished += 1
+            for _ in batches:
+                self._count_bytes(self._batches.popleft(), -1)
+            self._finished += len(batches)
             self._changed.notify_all()
 
-    def _attempt(self, batch: Batch) -> Reply:
+    def _next_request(self) -> list[Batch]:
+        """Return the oldest batches, as many as fit in one request, so that a slow backend does not fall behind."""
+        with self._lock:
+            batches, size = [self._batches[0]], self._batches[0].size
+            for index in range(1, len(self._batches)):
+                if (size := size + self._batches[index].size) > BATCH_BYTES:
+                    break
+                batches.append(self._batches[index])
+        return batches
+
+    def _attempt(self, batches: list[Batch]) -> Reply:
+        spans = sum(batch.spans for batch in batches)
         try:
-            body = batch.read()
-            reply = Reply() if body is None else self._transport.send(body, batch.spans)
-        except Exception as error:  # trying again would hold up every batch behind this one
-            reply = Reply(f"sending failed with {type(error).__name__}", rejected=batch.spans)
+            # Protobuf messages that are written one after another read as one message with all of their spans.
+            body = b"".join(batch.read() or b"" for batch in batches)
+            reply = self._transport.send(body, spans) if body else Reply()
+        except Exception as error:  # trying again would hold up every batch behind these
+            reply = Reply(f"sending failed with {type(error).__name__}", rejected=spans)
         if reply.retry and not self._last_reply.retry:
             logger.info("spanloop cannot deliver to %s, and will keep trying: %s", self._transport.url, reply.problem)
         with self._lock:

@@ -14,6 +14,8 @@ _NORMAL_ENDINGS = {
     ("greenlet", "GreenletExit"): _names.CANCELLED,
     ("builtins", "StopIteration"): _names.CONTROL_FLOW,
     ("builtins", "StopAsyncIteration"): _names.CONTROL_FLOW,
+    ("celery", "Retry"): _names.CONTROL_FLOW,
+    ("celery", "Ignore"): _names.CONTROL_FLOW,
     ("langgraph", "GraphBubbleUp"): _names.CONTROL_FLOW,
     ("langgraph", "GraphInterrupt"): _names.CONTROL_FLOW,
     ("pydantic_ai", "ApprovalRequired"): _names.CONTROL_FLOW,

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import orjson
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan
 
 from . import _names, _state
+from ._genai import with_messages
 from ._privacy import current_redactor, scrub
-from ._span import Span
+from ._span import Span, readable_fields
 
 _lock = threading.Lock()
 
@@ -21,45 +22,33 @@ class FinishedSpan(ReadableSpan):
 
     def __init__(self, span: Span) -> None:
         scrub(span, current_redactor())
-        super().__init__(
-            name=span._name,
-            context=span._context,
-            parent=span._parent,
-            resource=span._resource,
-            attributes=span._attributes,
-            events=span._events,
-            links=span._links,
-            kind=span._kind,
-            status=span._status,
-            start_time=span._start_time,
-            end_time=span._end_time,
-            instrumentation_scope=span._instrumentation_scope,
-        )
-        self._span = span
-        self.trace_id = f"{span._context.trace_id:032x}"
-        self.span_id = f"{span._context.span_id:016x}"
-        self.parent_id = None if span._parent is None else f"{span._parent.span_id:016x}"
+        super().__init__(**readable_fields(span))
+        self._source = span
+        self.trace_id = f"{span.context.trace_id:032x}"
+        self.span_id = f"{span.context.span_id:016x}"
+        self.parent_id = None if span.parent is None else f"{span.parent.span_id:016x}"
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self._source.dropped_attributes
+
+    @property
+    def dropped_events(self) -> int:
+        return self._source.dropped_events
+
+    @property
+    def dropped_links(self) -> int:
+        return self._source.dropped_links
 
     @property
     def input(self) -> Any:
         """The input that spanloop recorded, as a JSON value; None if there is none."""
-        return self._parsed(_names.INPUT, _names.TOOL_ARGUMENTS)
+        messages = (self.attributes or {}).get(_names.INPUT_MESSAGES)
+        return with_messages(self._parsed(_names.INPUT, _names.TOOL_ARGUMENTS), messages)
 
     @property
     def output(self) -> Any:
         return self._parsed(_names.OUTPUT, _names.TOOL_RESULT)
-
-    @property
-    def dropped_attributes(self) -> int:
-        return self._span.dropped_attributes
-
-    @property
-    def dropped_events(self) -> int:
-        return self._span.dropped_events
-
-    @property
-    def dropped_links(self) -> int:
-        return self._span.dropped_links
 
     def __repr__(self) -> str:
         return f"<FinishedSpan {self.name!r} {self.span_id}>"
@@ -71,15 +60,6 @@ class FinishedSpan(ReadableSpan):
             return orjson.loads(value)
         except ValueError:  # absent, or another library's plain text
             return value
-
-
-def add_processor(processor: SpanProcessor) -> None:
-    def listener(span: Span) -> None:
-        if not span._foreign:  # the provider passes those on itself
-            processor.on_end(FinishedSpan(span))
-
-    _state.processors += (processor,)
-    add_listener(listener)
 
 
 def add_listener(listener: Callable[[Span], None]) -> None:

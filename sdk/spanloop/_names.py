@@ -11,6 +11,7 @@ TOOL_READ_ONLY = "spanloop.tool.read_only"
 
 INPUT = "spanloop.input"
 OUTPUT = "spanloop.output"
+OTHER_EVENTS = "spanloop.output.events"  # what a stream held beside the text of its answer
 TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
 INPUT_CUT = "spanloop.input.cut"
@@ -18,6 +19,7 @@ INPUT_REDACTED = "spanloop.input.redacted"
 OUTPUT_CUT = "spanloop.output.cut"
 OUTPUT_REDACTED = "spanloop.output.redacted"
 CAPTURE = "spanloop.capture"
+MIRROR = "spanloop.mirror"  # marks the copy, without content, that a host's exporters get
 
 PROVIDER = "gen_ai.provider.name"
 REQUEST_MODEL = "gen_ai.request.model"
@@ -48,6 +50,7 @@ ERROR_TYPE = "error.type"
 CODE_FUNCTION = "code.function.name"
 CODE_FILE = "code.file.path"
 CODE_LINE = "code.line.number"
+CODE = frozenset({CODE_FUNCTION, CODE_FILE, CODE_LINE})
 
 FEEDBACK_TRACE_ID = "spanloop.feedback.trace_id"
 FEEDBACK_PASSED = "spanloop.feedback.passed"
@@ -63,3 +66,4 @@ _INPUTS = (INPUT, TOOL_ARGUMENTS, INPUT_MESSAGES, "input.value")
 _OUTPUTS = (OUTPUT, TOOL_RESULT, OUTPUT_MESSAGES, DOCUMENTS, "output.value")
 CUT_FLAGS = dict.fromkeys(_INPUTS, INPUT_CUT) | dict.fromkeys(_OUTPUTS, OUTPUT_CUT)
 REDACTED_FLAGS = dict.fromkeys(_INPUTS, INPUT_REDACTED) | dict.fromkeys(_OUTPUTS, OUTPUT_REDACTED)
+CUT_FLAGS[OTHER_EVENTS], REDACTED_FLAGS[OTHER_EVENTS] = f"{OTHER_EVENTS}.cut", f"{OTHER_EVENTS}.redacted"

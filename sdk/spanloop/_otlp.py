@@ -21,6 +21,7 @@ from ._values import clean_text
 
 MAX_SPAN_BYTES = 4 * 1024 * 1024
 
+_LONG_CHARS = 16 * 1024
 _SMALL = [bytes([number]) for number in range(128)]
 _DOUBLE = Struct("<d").pack
 _FIXED64 = Struct("<Q").pack
@@ -31,33 +32,33 @@ _KNOWS_IF_REMOTE, _IS_REMOTE = 0x100, 0x200
 
 def encode_span(span: Span) -> bytes:
     """Return a span as one entry of ScopeSpans.spans. If it is too large, its largest parts are counted as dropped."""
-    context, parent = span._context, span._parent
+    context, parent = span.context, span.parent
     flags = context.trace_flags | _KNOWS_IF_REMOTE | (_IS_REMOTE if parent is not None and parent.is_remote else 0)
-    start, end = int(span._start_time or 0), int(span._end_time or 0)
-    head = _ids(context) + _span_name(span._name)
-    head += _FIXED_FIELDS(0x30, span._kind.value + 1, 0x39, start, 0x41, end, b"\x85\x01", flags)
+    start, end = int(span.start_time or 0), int(span.end_time or 0)
+    head = _ids(context) + _span_name(span.name)
+    head += _FIXED_FIELDS(0x30, span.kind.value + 1, 0x39, start, 0x41, end, b"\x85\x01", flags)
     if parent is not None:
         head += b"\x22\x08" + parent.span_id.to_bytes(8, "big")
-    if span._status.status_code is not StatusCode.UNSET:
-        message = _field(b"\x12", _utf8(span._status.description or ""))
-        head += _field(b"\x7a", message + b"\x18" + _SMALL[span._status.status_code.value])
+    if span.status.status_code is not StatusCode.UNSET:
+        message = _field(b"\x12", _utf8(span.status.description or ""))
+        head += _field(b"\x7a", message + b"\x18" + _SMALL[span.status.status_code.value])
     parts = [
         _constant(key, value)
         if key in _names.FROM_SOURCE and type(value) in (str, int, bool)
         else _pair(b"\x4a", key, value)
-        for key, value in span._attributes.items()
+        for key, value in span.attributes.items()
     ]
-    for event in span._events:
+    for event in span.events:
         time = b"\x09" + _FIXED64(int(event.timestamp))
         parts.append(_field(b"\x5a", time + _field(b"\x12", _utf8(event.name)) + _pairs(b"\x1a", event.attributes)))
-    for link in span._links:
+    for link in span.links:
         parts.append(_field(b"\x6a", _ids(link.context) + _pairs(b"\x22", link.attributes)))
     body, dropped = b"".join(parts), (span.dropped_attributes, span.dropped_events, span.dropped_links)
     if len(body) > MAX_SPAN_BYTES:
         body, dropped = _without_largest(parts, dropped)
     if dropped != (0, 0, 0):
         body += b"".join(tag + _varint(n) for tag, n in zip((b"\x50", b"\x60", b"\x70"), dropped, strict=True))
-    return _field(b"\x12", head + body)
+    return b"\x12%b%b%b" % (_varint(len(head) + len(body)), head, body)
 
 
 def encode_request(resource: Resource, spans: Iterable[tuple[InstrumentationScope | None, list[bytes]]]) -> bytes:
@@ -69,8 +70,8 @@ def encode_request(resource: Resource, spans: Iterable[tuple[InstrumentationScop
             named = _field(b"\x0a", _utf8(scope.name)) + _field(b"\x12", _utf8(scope.version or ""))
             described = _field(b"\x0a", named + _pairs(b"\x1a", scope.attributes))
             described += _field(b"\x1a", _utf8(scope.schema_url or ""))
-        parts.append(_field(b"\x12", described + b"".join(encoded)))
-    return _field(b"\x0a", b"".join(parts))
+        parts += _in_field(b"\x12", [described, *encoded])
+    return b"".join(_in_field(b"\x0a", parts))
 
 
 def _without_largest(parts: list[bytes], dropped: tuple[int, int, int]) -> tuple[bytes, tuple[int, int, int]]:
@@ -111,6 +112,8 @@ def _pairs(tag: bytes, attributes: Mapping[str, Any] | None) -> bytes:
 
 
 def _pair(tag: bytes, key: str, value: Any) -> bytes:
+    if type(value) is str and len(value) > _LONG_CHARS:
+        return b"".join(_in_field(tag, [_key(key), *_in_field(b"\x12", _in_field(b"\x0a", [_utf8(value)]))]))
     return _field(tag, _key(key) + _field(b"\x12", _any_value(value)))
 
 
@@ -146,6 +149,11 @@ def _field(tag: bytes, content: bytes) -> bytes:
     if size < 0x4000:
         return b"%b%c%c%b" % (tag, size & 0x7F | 0x80, size >> 7, content)
     return tag + _varint(size) + content
+
+
+def _in_field(tag: bytes, parts: list[bytes]) -> list[bytes]:
+    """Return the parts of a field without joining them, so that a large value is copied only once."""
+    return [tag + _varint(sum(map(len, parts))), *parts]
 
 
 def _varint(number: int) -> bytes:

@@ -69,10 +69,28 @@ def _assigns_secret(match: re.Match[str]) -> bool:
         return False
     if match[3] or match[4]:
         return True
+    if _is_source_code(match):
+        return False
     if match[2] == "=":
         return value not in ("none", "null", "true", "false")
     # After a colon it may be prose: "Reset your password: open Settings".
     return len(value) >= 16 or (len(value) >= 6 and not value.rstrip(".!?:").isalpha())
+
+
+_CODE = re.compile(
+    r"[a-z_][a-z_\d]*(?:\.[a-z_][a-z_\d]*)*(?:\((?:[^\n)]{0,200}\)|\r?\n)|\[[^\n\]]{0,200}\])"  # a call or an index
+    r"|(?:self|this|cls|os|process|settings|config|args|request)\.[a-z_]"
+    r"|(?:await|new|lambda|yield) |\$\{[a-z_]|\$\("
+)
+_VARIABLE = re.compile(r"\$?(?:[a-z]+[._]+)*([a-z]+)")
+
+
+def _is_source_code(match: re.Match[str]) -> bool:
+    """Tell whether an unquoted value is an expression that gives the secret, and so not the secret itself."""
+    if _CODE.match(match.string, match.start(5), match.start(5) + 400):
+        return True
+    variable = _VARIABLE.fullmatch(match[5][:100])  # as in `api_key=api_key` and `token = new_token`
+    return variable is not None and variable[1] == match[1]
 
 
 def _is_not_a_word(match: re.Match[str]) -> bool:
@@ -114,7 +132,7 @@ SECRETS: dict[str, Pattern] = {
         rf"(key(?:{_AFTER_A_KIND})|token|secret|pass(?:word|wd|phrase)|authorization|cookie|credentials?)"
         r"\\?[\"']? {0,3}([:=])(?!=) {0,3}"
         r"(?:\\?\"([^\"\\\n]{1,4096})|'([^'\n]{1,4096})|(?:(?:bearer|basic|token) )?([^\s\"'&,;)\]}{\\]{1,4096}))",
-        SECRET_NAME_HINTS,
+        ("key", "token", "secret", "passw", "passp", "authorization", "cookie", "credential"),
         _assigns_secret,
         any_case=True,
     ),

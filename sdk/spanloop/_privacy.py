@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from opentelemetry.sdk.trace import Event
 from opentelemetry.trace import Link, Status
 
 from . import _names, _state
+from ._attachments import is_attachment, left_out
 from ._patterns import REDACTED
 from ._redaction import Redactor
 from ._span import Span
@@ -28,7 +30,7 @@ _NOT_CONTENT = re.compile(
     r"|(openinference|traceloop)\.span\.kind|traceloop\.entity\.name|mlflow\.(spanType|llm\.model|chat\.tokenUsage)"
     r"|langfuse\.observation\.(type|level|model\.name|usage_details)|logfire\.span_type"
     r"|(error|exception)\.type|http\.(request\.method|method|route)|server\.address|(db|rpc)\.system(\.name)?"
-    r"|spanloop\.tags"
+    r"|spanloop\.tags|mcp\.method\.name"
 )
 _MAX_PARSED_CHARS = 16 * 1024 * 1024
 _MAX_NAME_CHARS = 1024
@@ -55,21 +57,29 @@ def scrub(span: Span, redactor: Redactor) -> None:
     removed: list[str] = []
     # With capture off our own spans recorded no content, and what the user set on them by hand stays.
     keep = span._capture or not span._foreign
-    span._attributes = _attributes(span._attributes, redactor, removed, keep, own=not span._foreign)
-    span._name = _name(span._name, redactor)
-    if span._events:
-        span._events = [
-            Event(_name(event.name, redactor), _attributes(event.attributes, redactor, removed, keep), event.timestamp)
-            for event in span._events
+    span.attributes = _attributes(span.attributes, redactor, removed, keep, own=not span._foreign)
+    span.name = redacted_name(span.name, redactor)
+    if span.events:
+        span.events = [
+            Event(
+                redacted_name(event.name, redactor),
+                _attributes(event.attributes, redactor, removed, keep),
+                event.timestamp,
+            )
+            for event in span.events
         ]
-    if span._links:
-        span._links = [
-            Link(link.context, _attributes(link.attributes, redactor, removed, keep)) for link in span._links
-        ]
-    if description := span._status.description:
+    if span.links:
+        span.links = [Link(link.context, _attributes(link.attributes, redactor, removed, keep)) for link in span.links]
+    if description := span.status.description:
         kept = redactor.text(_within_budget(description)[0], removed) if span._capture else None
-        span._status = Status(span._status.status_code, kept)
+        span.status = Status(span.status.status_code, kept)
     span._scrubbed = True
+
+
+def without_content(span: Span, redactor: Redactor, skip: Container[str] = ()) -> dict[str, Any]:
+    """Return the attributes that the span would be exported with if capture were off, apart from those in `skip`."""
+    given = {key: value for key, value in span.attributes.items() if key not in skip and key not in _names.CUT_FLAGS}
+    return _attributes(given, redactor, [], keep=not span._foreign)
 
 
 @lru_cache(maxsize=4096)
@@ -77,7 +87,8 @@ def _short_name(name: str, redactor: Redactor) -> str:
     return redactor.label(clean_text(name))
 
 
-def _name(name: str, redactor: Redactor) -> str:
+def redacted_name(name: str, redactor: Redactor) -> str:
+    """Return the name of a span, an event or an attribute as it is exported."""
     return _short_name(name if len(name) <= _MAX_NAME_CHARS else cut_text(name, _MAX_NAME_CHARS), redactor)
 
 
@@ -89,8 +100,8 @@ def _attributes(given: Any, redactor: Redactor, removed: list[str], keep: bool, 
         elif key in _names.CUT_FLAGS:
             if keep:
                 _add_content(result, key, value, redactor, removed, own)
-        elif _NOT_CONTENT.fullmatch(key := _name(key, redactor)):
-            result[key] = _name(value, redactor) if isinstance(value, str) else value
+        elif _NOT_CONTENT.fullmatch(key := redacted_name(key, redactor)):
+            result[key] = redacted_name(value, redactor) if isinstance(value, str) else value
         elif keep or key == _names.METADATA or isinstance(value, (int, float)):
             hidden = redactor.is_secret_field(key, value, removed)
             result[key] = REDACTED if hidden else redactor.value(_within_budget(value)[0], removed)
@@ -101,7 +112,9 @@ def _add_content(
     result: dict[str, Any], key: str, value: Any, redactor: Redactor, removed: list[str], own: bool
 ) -> None:
     """Add an input or an output, and the flags that say how it differs from the real one."""
-    value, cut = _within_budget(value)
+    # Our own values were cut as they were captured, and counting the bytes of a long one again is costly.
+    is_within_budget = own and type(value) is str and len(value) <= _state.max_value_bytes
+    value, cut = (value, False) if is_within_budget else _within_budget(value)
     result[key] = redacted = redactor.value(value, removed)
     if cut:
         result[_names.CUT_FLAGS[key]] = True
@@ -118,8 +131,10 @@ def _within_budget(value: Any) -> tuple[Any, bool]:
     limit = _state.max_value_bytes
     if isinstance(value, str):
         limit += limit // 16 + 1024  # what capture has already cut ends a little past the budget, with its markers
-        if len(value) <= limit and (value.isascii() or len((value := clean_text(value)).encode()) <= limit):
+        if len(value) <= limit and (value.isascii() or len(value.encode(errors="replace")) <= limit):
             return value, False
+        if is_attachment(value):
+            return left_out(value), True
         if value[0] in '{["' and len(value) <= _MAX_PARSED_CHARS:
             try:
                 return snapshot(orjson.loads(value), _state.max_value_bytes)

@@ -8,12 +8,18 @@ from typing import Any
 
 import orjson
 
+from ._attachments import is_attachment
 from ._guard import warn_once
 from ._patterns import PII, REDACTED, SECRET_NAME_HINTS, SECRETS, is_secret_name, plain_name
 from ._values import clean_text
 
 _MIN_REMOVED_CHARS = 8  # a shorter secret could be an ordinary word elsewhere
 _MAX_REMOVED = 16
+_WORTH_REMEMBERING_CHARS = 64
+_MAX_REMEMBERED = 50_000
+_AS_NAME, _AS_ITEM, _AS_MESSAGE = 1, 2, 3  # the same characters may be clean in one role and not in another
+_LONG_CHARS = 4096
+_NEXT_MESSAGE = '},{"role":'
 _RAREST_FIRST = "/@_-jzxkwbhcpgfmyvqudlrsniotae: "
 
 
@@ -46,6 +52,8 @@ class Redactor:
         hints = {hint for pattern in self._patterns for hint in pattern.hints}
         hints.update(SECRET_NAME_HINTS if secrets else ())
         self._skips_hints = bool(mask or secret_keys or "" in hints)
+        # The hashes of texts and messages that held nothing to redact. A history repeats them in every call.
+        self._clean: set[int] = set()
         # Finding one character is much faster than finding a word, so hints are grouped by their rarest character.
         self._hints: dict[str, list[str]] = {}
         for hint in sorted(hints - {""}):
@@ -66,16 +74,73 @@ class Redactor:
 
     def text(self, text: str, removed: list[str]) -> str:
         """Redact text. If it holds a JSON object or array, that is redacted field by field and stays valid."""
-        if not self._may_need_redaction(text, removed):
+        # The user's mask may change its mind, and `removed` differs from span to span.
+        if len(text) < _WORTH_REMEMBERING_CHARS or removed or self._mask:
+            return self._text(text, removed)
+        if (key := hash(text) if len(text) < _LONG_CHARS or text[0] not in "{[" else None) in self._clean:
             return text
-        if text[:1] in ("{", "[", '"'):
+        redacted = self._text(text, removed)
+        if key is not None and redacted == text:
+            self._remember(key)
+        return redacted
+
+    def _text(self, text: str, removed: list[str]) -> str:
+        is_json = text[:1] in ("{", "[", '"')
+        # Most messages of a long history are already known to be clean, so parsing it is quicker than searching it.
+        is_history = is_json and len(text) >= _LONG_CHARS and '"content"' in text[:_LONG_CHARS]
+        if not is_history and not self._may_need_redaction(text, removed):
+            return text
+        if is_history and not removed and not self._mask and self._is_clean_history(text):
+            return text
+        if is_json:
             try:
                 value = orjson.loads(text)
                 redacted = self.value(value, removed)
                 return text if redacted == value else orjson.dumps(redacted).decode()
             except (ValueError, TypeError, RecursionError):  # not JSON, or nested too deep to follow
                 pass
+        if is_attachment(text):  # a chance match would only spoil the image
+            return self._masked(text)
         return self._masked(self._without_matches(text, removed))
+
+    def _is_clean_history(self, text: str) -> bool:
+        """Tell, by parsing only its new messages, whether a history in compact JSON has nothing to redact.
+
+        The separator cannot occur within a JSON string, where its quotes would be escaped.
+        """
+        first, *messages = text.split(_NEXT_MESSAGE)
+        if len(messages) < 2:
+            return False
+        last = messages.pop()
+        new = [message for message in messages if hash(message) ^ _AS_MESSAGE not in self._clean]
+        try:
+            rest = orjson.loads(_NEXT_MESSAGE.join([first, *new, last]))
+            if self.value(rest, []) != rest:
+                return False
+        except (ValueError, TypeError, RecursionError):
+            return False
+        for message in new:
+            self._remember(hash(message) ^ _AS_MESSAGE)
+        return True
+
+    def _item(self, item: Any, removed: list[str]) -> Any:
+        """Redact one item of a list, which may be a message that an earlier call held too."""
+        if type(item) is not dict or removed or self._mask:
+            return self.value(item, removed)
+        try:
+            key = hash(orjson.dumps(item)) ^ _AS_ITEM
+        except TypeError:
+            return self.value(item, removed)
+        if key in self._clean:
+            return item
+        if (redacted := self.value(item, removed)) == item:
+            self._remember(key)
+        return redacted
+
+    def _remember(self, key: int) -> None:
+        if len(self._clean) >= _MAX_REMEMBERED:
+            self._clean.clear()
+        self._clean.add(key)
 
     def value(self, value: Any, removed: list[str]) -> Any:
         if isinstance(value, str):
@@ -89,12 +154,17 @@ class Redactor:
             # Headers often come as pairs of name and value.
             if len(value) == 2 and _is_header_name(value[0]) and self.is_secret_field(value[0], value[1], removed):
                 return [value[0], REDACTED] if isinstance(value, list) else (value[0], REDACTED)
-            return type(value)(self.value(item, removed) for item in value)
+            return type(value)([self._item(item, removed) for item in value])
         return value
 
     def label(self, text: str) -> str:
         """Redact a name. The user's mask is for content, and does not see it."""
-        return self._without_matches(text, []) if self._may_need_redaction(text, []) else text
+        if (key := hash(text) ^ _AS_NAME) in self._clean:
+            return text
+        redacted = self._without_matches(text, []) if self._may_need_redaction(text, []) else text
+        if redacted == text:
+            self._remember(key)
+        return redacted
 
     def _may_need_redaction(self, text: str, removed: list[str]) -> bool:
         if self._skips_hints or removed:

@@ -5,9 +5,9 @@ All of it is kept in OpenTelemetry's context, so any library that propagates tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
-from contextvars import Token
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -68,14 +68,19 @@ class AttachedContext:
     """
 
     def __init__(self, make: Callable[[Context], Context], key: str) -> None:
-        self._make, self._key = make, key
+        self.make, self._key = make, key
+        self.is_open = False
 
     def __enter__(self) -> None:
         self._outer = get_current()
-        self._inner = self._make(self._outer)
+        self._inner = self.make(self._outer)
         self._token = attach(self._inner)
+        self.is_open = True
+        if self._key is INHERITED and (noted := _noted_blocks.get()) is not None:
+            noted.append(self)
 
     def __exit__(self, kind: object, exception: BaseException | None, stack: object) -> None:
+        self.is_open = False
         if isinstance(exception, GeneratorExit) and not self._is_current():
             return  # closed in the midst of unrelated work, perhaps by the garbage collector
         if not restore(self._token) and self._is_current():
@@ -84,6 +89,20 @@ class AttachedContext:
     def _is_current(self) -> bool:
         now, then = get_current().get(self._key), self._inner[self._key]
         return now is then or (isinstance(now, Inherited) and isinstance(then, Inherited) and now.block is then.block)
+
+
+_noted_blocks: ContextVar[list[AttachedContext] | None] = ContextVar("spanloop-noted-blocks", default=None)
+
+
+@contextmanager
+def noting_blocks() -> Iterator[list[AttachedContext]]:
+    """Yield a list that receives each `context` block that is entered meanwhile, also in a copy of this context."""
+    noted: list[AttachedContext] = []
+    token = _noted_blocks.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted_blocks.reset(token)
 
 
 def context(

@@ -11,13 +11,14 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 
-from . import _instrument, _privacy, _provider, _state
+from . import _integrations, _privacy, _provider, _state
 from ._guard import handle_fault, logger
 from ._patterns import PII
 from ._redaction import Redactor
 
 _lock = threading.RLock()
 _init_arguments: dict[str, Any] | None = None  # the arguments of the `init` in force
+_dropped_before_shutdown = 0
 
 
 def init(
@@ -38,6 +39,7 @@ def init(
     exit_seconds: float = 3.0,
     global_provider: bool = True,
     instrument: bool | Collection[str] = True,
+    share_content: bool = False,
 ) -> None:
     """Start tracing. Calling it again with the same arguments does nothing; with others, it replaces the settings.
 
@@ -57,14 +59,13 @@ def init(
         spool: A directory where spans wait out an outage or a restart. Default: SPANLOOP_SPOOL.
         exit_seconds: The longest that exit, `shutdown` or a `flush=True` decorator waits for delivery.
         global_provider: False neither becomes OpenTelemetry's global provider nor listens to the host's.
-        instrument: False, or some of "openai", "anthropic" and "threads", to patch only those.
+        instrument: False, or names such as "openai", "langchain" and "threads", to patch only those.
+        share_content: Give the exporters of the host's own provider the inputs and outputs too, redacted.
     """
     global _init_arguments
     given = dict(locals())
     api_key = api_key or os.environ.get("SPANLOOP_API_KEY")
-    targets = _as_tuple(instrument, _instrument.TARGETS)
-    if unknown := set(targets) - set(_instrument.TARGETS):
-        raise ValueError(f"cannot instrument {sorted(unknown)[0]!r}; choose from {', '.join(_instrument.TARGETS)}")
+    targets = _integrations.chosen(instrument)
     if not (1024 <= max_value_bytes <= 1024**2 and max_buffer_bytes >= 4096 and 0 <= exit_seconds <= 3600):
         raise ValueError("max_value_bytes is 1 KiB to 1 MiB, max_buffer_bytes 4 KiB or more, exit_seconds 0 to 3600")
     redactor = Redactor(
@@ -83,7 +84,7 @@ def init(
         _state.capture = _capture_by_default() if capture is None else capture
         _state.control_flow = (control_flow,) if isinstance(control_flow, (str, type)) else tuple(control_flow)
         _privacy.active_redactor, _state.resource, _state.max_value_bytes = redactor, resource, max_value_bytes
-        _state.delivery = delivery
+        _state.delivery, _state.share_content = delivery, share_content
         _state.refresh()
         if delivery is not None:
             delivery.start()
@@ -108,19 +109,21 @@ def shutdown() -> bool:
 
     It runs by itself when the program exits.
     """
-    global _init_arguments
+    global _init_arguments, _dropped_before_shutdown
     with _lock:
         delivery, _state.delivery, _init_arguments = _state.delivery, None, None
         _state.refresh()
         delivered = delivery is None or delivery.close()
+        if delivery is not None:
+            _dropped_before_shutdown = delivery.dropped
         _privacy.active_redactor, _state.resource, _state.capture, _state.control_flow = None, None, True, ()
-        _state.max_value_bytes = _state.DEFAULT_VALUE_BYTES
+        _state.max_value_bytes, _state.share_content = _state.DEFAULT_VALUE_BYTES, False
         return delivered
 
 
 def dropped_spans() -> int:
-    """Return how many spans this process has lost since `init`, to a full buffer or a collector's refusal."""
-    return 0 if _state.delivery is None else _state.delivery.dropped
+    """Return how many spans this process has lost since the latest `init`, to a full buffer or a refusal."""
+    return _dropped_before_shutdown if _state.delivery is None else _state.delivery.dropped
 
 
 def prepare_without_init() -> None:
@@ -130,7 +133,7 @@ def prepare_without_init() -> None:
             _state.resource, _state.capture = _resource(None, None), _capture_by_default()
         if _state.delivery is None:
             given = _init_arguments or {}
-            _connect(given.get("global_provider", True), _as_tuple(given.get("instrument", True), _instrument.TARGETS))
+            _connect(given.get("global_provider", True), _integrations.chosen(given.get("instrument", True)))
 
 
 def _connect(global_provider: bool, targets: Collection[str]) -> None:
@@ -139,7 +142,10 @@ def _connect(global_provider: bool, targets: Collection[str]) -> None:
             _provider.join_global_provider()
         except Exception:
             handle_fault("joining the global tracer provider")
-    _instrument.instrument(targets)
+    elif not _state.owns_global_provider:
+        _state.mirror_provider = None
+    for target in targets:
+        _integrations.switch_on(target)
 
 
 def _delivery(
@@ -153,17 +159,28 @@ def _delivery(
 ) -> Any:
     from ._delivery import Delivery
     from ._spool import Spool
-    from ._transport import Transport
 
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return None
-    transport, spool = Transport(endpoint, api_key), None
+    transport, spool = _transport(endpoint, api_key), None
     if directory := directory or os.environ.get("SPANLOOP_SPOOL"):
         try:
             spool = Spool(directory)
         except OSError as error:  # a full or read-only disk is no reason for the program not to start
             logger.warning("spanloop cannot use its spool, and keeps spans in memory: %s", error)
     return Delivery(transport, resource, redactor, spool, max_bytes, exit_seconds)
+
+
+def _transport(endpoint: str | None, api_key: str | None) -> Any:
+    from ._destination import find_destination
+    from ._transport import HttpTransport
+
+    destination = find_destination(endpoint, api_key)
+    if not destination.is_grpc:
+        return HttpTransport(destination)
+    from ._grpc import GrpcTransport
+
+    return GrpcTransport(destination)
 
 
 def _resource(service: str | None, version: str | None) -> Resource:

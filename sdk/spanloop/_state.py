@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import TracerProvider
 
 
 class Exporter(Protocol):
@@ -34,7 +35,18 @@ max_value_bytes = DEFAULT_VALUE_BYTES = 256 * 1024
 control_flow: tuple[type[BaseException] | str, ...] = ()
 
 owns_global_provider = False
-processors: tuple[SpanProcessor, ...] = ()  # those that the host added to our provider
+mirror_provider: TracerProvider | None = None  # the provider through which the host's exporters get our spans
+share_content = False
+
+_MAX_AGENT_TRACES = 20_000
+agent_traces: OrderedDict[int, None] = OrderedDict()  # the ids of the latest traces that hold agent spans
+
+
+def mark_agent_trace(trace_id: int) -> None:
+    """Take a copy of the host's spans of this trace from now on."""
+    agent_traces[trace_id] = None
+    if len(agent_traces) > _MAX_AGENT_TRACES:
+        agent_traces.popitem(last=False)
 
 
 def refresh() -> None:

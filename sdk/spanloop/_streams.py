@@ -6,7 +6,6 @@ import dis
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
-from functools import lru_cache
 from time import time_ns
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -14,13 +13,10 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 
 from . import _names, _state
+from ._chunks import StreamedAnswer
 from ._guard import handle_fault
 from ._scope import restore
 from ._span import Span
-from ._values import CUT, JsonCopier
-
-# The attribute in which a library's stream or response keeps the generator that does the work.
-_HOLDERS = {"starlette": "body_iterator", **dict.fromkeys(("openai", "anthropic", "openinference"), "_iterator")}
 
 
 class Stream:
@@ -30,9 +26,9 @@ class Stream:
         self._context = context
         self.flush = flush
         self._span = span
-        self._items: list[Any] = []
-        self._copier = JsonCopier(_state.max_value_bytes) if span is not None and span._capture else None
-        self._joins_text = span is not None and span._output_key != _names.TOOL_RESULT  # replay needs a tool's items
+        self._answer: StreamedAnswer | None = None
+        if span is not None and span._capture:  # replay needs a tool's items as they were
+            self._answer = StreamedAnswer(_state.max_value_bytes, joins=span._output_key != _names.TOOL_RESULT)
         self._last_item_ns = time_ns()
 
     def resume(self) -> Any:
@@ -44,26 +40,26 @@ class Stream:
 
     def record_item(self, item: Any) -> None:
         self._last_item_ns = time_ns()
-        if (copier := self._copier) is None:
-            return
-        self._joins_text = self._joins_text and type(item) is str
-        if copier.bytes_left > 0:
+        if self._answer is not None:
             try:
-                self._items.append(copier.visit(item))
+                self._answer.add(item)
             except Exception:
                 handle_fault("capturing a stream")
-        elif self._items[-1:] != [CUT]:
-            self._items.append(CUT)
-            copier.cut = True
 
     def finish(self, exception: BaseException | None = None, end_ns: int | None = None) -> None:
         span, self._span = self._span, None
         if span is None:
             return
-        if self._copier is not None and (self._items or exception is None) and span._output_key not in span._attributes:
-            output = "".join(self._items) if self._joins_text and self._items else self._items
-            span._record(span._output_key, output, self._copier.cut)
-        self._items, self._copier = [], None
+        answer, self._answer = self._answer, None
+        if answer is not None and span._output_key not in span.attributes:
+            try:
+                output, cut = answer.result()
+                if output or exception is None:
+                    span._record(span._output_key, output, cut)
+                if answer.other_events:
+                    span._record(_names.OTHER_EVENTS, answer.other_events)
+            except Exception:
+                handle_fault("capturing a stream")
         if exception is not None:
             span._record_ending(exception)
         span.end(end_ns)
@@ -178,21 +174,6 @@ def is_unstarted_generator(value: Any) -> bool:
         return not value.ag_suspended
     # Earlier versions have no ag_suspended. A started generator that is not running is always at a yield.
     return frame.f_lasti < 0 or dis.opname[frame.f_code.co_code[frame.f_lasti]] != "YIELD_VALUE"
-
-
-def wrap_held_generator(holder: Any, make_stream: Callable[[], Stream]) -> bool:
-    """Wrap, in place, the generator in a library's stream or streaming response. Return whether there was one."""
-    for attribute in _holding_attributes(type(holder)):  # type: ignore[arg-type]
-        if is_unstarted_generator(generator := getattr(holder, attribute, None)):
-            setattr(holder, attribute, wrap_generator(generator, make_stream()))
-            return True
-    return False
-
-
-@lru_cache(maxsize=256)
-def _holding_attributes(kind: type) -> tuple[str, ...]:
-    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-    return tuple({_HOLDERS[package] for package in packages if package in _HOLDERS})
 
 
 def flush_now() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from sys import getrefcount
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -13,8 +13,9 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind
 
-from . import _names, _state, _streams
+from . import _names, _responses, _state, _streams
 from ._guard import handle_fault
+from ._injected import injected_parameters, is_injected
 from ._privacy import recorded
 from ._replay import RUN_LIVE, ToolCall, check_permitted, current_answer
 from ._scope import restore
@@ -23,6 +24,7 @@ from ._streams import Stream
 from ._tracing import start
 
 _PLAIN = frozenset({str, dict, list, tuple, int, float, bool, type(None)})
+_NEVER_STREAMS = _PLAIN - {tuple}
 _LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType)
 
 
@@ -32,6 +34,7 @@ class Options:
     name: str | None
     capture: bool
     flush: bool
+    exclude: Collection[str]
     read_only: bool = False
     model: str | None = None
     provider: str | None = None
@@ -45,12 +48,13 @@ class TracedFunction:
         self.options = options
         self.is_tool = options.operation == "execute_tool"
         self._is_retriever = options.operation == "retrieval"
+        self._kind = SpanKind.CLIENT if options.operation in ("retrieval", "chat") else SpanKind.INTERNAL
         self._body = body = _body(function)
         self.name = options.name or getattr(function, "__name__", None) or _name_of(body)
         label = options.model or self.name
         self._span_name = f"{options.operation} {label}" if options.operation else label
         self._attributes = _attributes(options, self.name, inspect.unwrap(body))
-        self._positional, self._rest, self._receiver = _parameters(function, static)
+        self._positional, self._rest, self._left_out = _parameters(function, static, options)
 
     def wrapper(self) -> Callable[..., Any]:
         """Return a function of the same kind, since frameworks ask whether theirs is a coroutine or a generator."""
@@ -140,11 +144,9 @@ class TracedFunction:
         current = get_current()
         if _state.tracing:
             try:
-                span, inner = start(self._span_name, self._attributes, current)
+                span, inner = start(self._span_name, self._attributes, current, self._kind)
                 if self.is_tool:
                     span._input_key, span._output_key = _names.TOOL_ARGUMENTS, _names.TOOL_RESULT
-                elif self._is_retriever or self.options.operation == "chat":
-                    span._kind = SpanKind.CLIENT
                 if not self.options.capture:
                     span._capture = False
                 span._record(span._input_key, self._arguments_by_name(args, kwargs))
@@ -167,28 +169,34 @@ class TracedFunction:
             named[self._rest] = args[len(self._positional) :]
         if kwargs:
             named.update(kwargs)
-        if self._receiver:
-            named.pop(self._receiver, None)
+        for name in self._left_out:
+            named.pop(name, None)
+        for value in named.values():
+            if type(value) not in _PLAIN:
+                return {name: value for name, value in named.items() if not is_injected(type(value))}  # type: ignore[arg-type]
         return named
 
     def _finish(self, span: Span, inner: Context, box: list[Any]) -> Any:
         """End the span with the result in `box`, or leave it to end with the stream or coroutine that this is."""
         can_wrap = type(box[0]) in _LAZY and _is_only_reference(box)
         result = box[0]
-        if type(result) not in _PLAIN and span.is_recording():
+        if type(result) not in _NEVER_STREAMS and span.is_recording():
             try:
                 if can_wrap:
                     if type(result) is CoroutineType:
                         return self._wrap_coroutine(span, inner, result)
                     if _streams.is_unstarted_generator(result):
                         return _streams.wrap_generator(result, Stream(inner, span, self.options.flush))
-                elif _streams.wrap_held_generator(result, lambda: Stream(inner, span, self.options.flush)):
+                    if _responses.is_flask_stream(result):
+                        return _responses.ClosingIterator(result, Stream(inner, span, self.options.flush))
+                holder = result[0] if type(result) is tuple and result else result  # Flask's (response, status)
+                if _responses.wrap_body(holder, lambda: Stream(inner, span, self.options.flush)):
                     return result
             except Exception:
                 handle_fault("wrapping a returned stream")
-        if span._output_key not in span._attributes:
+        if span._output_key not in span.attributes:
             span._record(span._output_key, result)
-        if self._is_retriever and _names.DOCUMENTS not in span._attributes and type(result) in (list, tuple):
+        if self._is_retriever and _names.DOCUMENTS not in span.attributes and type(result) in (list, tuple):
             span.set_documents(result)
         span.end()
         return result
@@ -269,8 +277,9 @@ def _attributes(options: Options, name: str, body: Any) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _parameters(function: Any, static: bool) -> tuple[tuple[str, ...], str, str | None]:
-    """Return the names of the positional parameters, of `*args`, and of a method's `self` or `cls`."""
+def _parameters(function: Any, static: bool, options: Options) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
+    """Return the names of the positional parameters, of `*args`, and of the arguments that are not recorded."""
+    left_out = {options.exclude} if isinstance(options.exclude, str) else set(options.exclude)
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError, NameError):  # some built-ins have none; from 3.14 annotations may not resolve yet
@@ -279,7 +288,14 @@ def _parameters(function: Any, static: bool) -> tuple[tuple[str, ...], str, str 
     else:
         positional = tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        if not takes_any and (unknown := sorted(left_out - {p.name for p in parameters})):
+            raise TypeError(f"exclude names {unknown[0]!r}, which is not a parameter of {_name_of(function)}")
+        if options.operation != "invoke_agent":  # an agent's caller passes its config, and a case has to pass it again
+            left_out |= injected_parameters(parameters)
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     in_class = bool(owner) and not owner.endswith("<locals>")
     first = positional[0] if positional and not static else None
-    return positional, rest, first if first == "self" or (first == "cls" and in_class) else None
+    if first == "self" or (first == "cls" and in_class):
+        left_out.add(first)
+    return positional, rest, tuple(left_out)

@@ -8,19 +8,32 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context, get_current
-from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanContext, TraceFlags
+from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanContext, SpanKind, TraceFlags
 
-from . import _names, _provider, _state
+from . import _names, _state
 from ._guard import handle_fault, warn_once
 from ._ids import random_bits
-from ._scope import INHERITED, OTEL_SPAN, OWN_SPAN, AttachedContext, inherited_in
+from ._mirror import start_mirror
+from ._scope import INHERITED, OTEL_SPAN, OWN_SPAN, AttachedContext, Inherited, inherited_in
 from ._span import Span, non_recording_span
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
-def start(name: str, attributes: dict[str, Any], current: Any) -> tuple[Span, Context]:
-    """Start a span under the given context, and return it with the context in which it is current.
+def start(
+    name: str, attributes: dict[str, Any], current: Any, kind: SpanKind = SpanKind.INTERNAL
+) -> tuple[Span, Context]:
+    """Start a span of our own under the given context, and return it with the context in which it is current."""
+    span = new_span(name, attributes, current, current.get(INHERITED))
+    if kind is not SpanKind.INTERNAL:
+        span.kind = kind
+    if _state.mirror_provider is not None:
+        start_mirror(span, current)
+    return span, Context({**current, OTEL_SPAN: span, OWN_SPAN: span})
+
+
+def new_span(name: str, attributes: dict[str, Any], current: Any, inherited: Inherited | None) -> Span:
+    """Return a running span under the given context, with the attributes that it inherits.
 
     The span is recorded whatever its parent's sampled flag says. It passes that flag on, for the host's sampler.
     """
@@ -28,13 +41,9 @@ def start(name: str, attributes: dict[str, Any], current: Any) -> tuple[Span, Co
     parent = None if parent_span is None else parent_span.get_span_context()
     if parent is not None and parent.is_valid:
         ids = SpanContext(parent.trace_id, random_bits(64) or 1, False, parent.trace_flags, parent.trace_state)
-        if not _state.owns_global_provider and type(parent_span) is not Span:
-            _provider.mark_agent_trace(parent.trace_id)
     else:
-        parent, trace_id = None, random_bits(128) or 1
-        flags = _SAMPLED if _state.owns_global_provider else _provider.host_flags(trace_id, name)
-        ids = SpanContext(trace_id, random_bits(64) or 1, False, flags, DEFAULT_TRACE_STATE)
-    inherited = current.get(INHERITED)
+        parent = None
+        ids = SpanContext(random_bits(128) or 1, random_bits(64) or 1, False, _SAMPLED, DEFAULT_TRACE_STATE)
     if inherited is None:
         span = Span(name, ids, parent, attributes.copy())
     else:
@@ -42,12 +51,7 @@ def start(name: str, attributes: dict[str, Any], current: Any) -> tuple[Span, Co
         span._size += inherited.size
     if not _state.capture or (inherited is not None and _names.CAPTURE in inherited.attributes):
         span._capture = False
-    for processor in _state.processors:
-        try:
-            processor.on_start(span, current)  # type: ignore[arg-type]
-        except Exception:
-            handle_fault("calling a span processor")
-    return span, Context({**current, OTEL_SPAN: span, OWN_SPAN: span})
+    return span
 
 
 class _StepBlock:
@@ -100,7 +104,7 @@ def feedback(trace_id: str | None, passed: bool, *, comment: str | None = None, 
     if user_id is None:
         user_id = inherited_in(get_current()).attributes.get(_names.USER_ID)
     attributes = {_names.FEEDBACK_TRACE_ID: trace_id.lower(), _names.FEEDBACK_PASSED: bool(passed)}
-    carrier, _ = start("feedback", attributes, Context())
+    carrier = new_span("feedback", attributes, Context(), None)
     carrier.set_attribute(_names.FEEDBACK_COMMENT, None if comment is None else str(comment))
     carrier.set_attribute(_names.USER_ID, None if user_id is None else str(user_id))
     carrier.end()

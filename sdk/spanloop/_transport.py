@@ -1,13 +1,12 @@
 """Sending one OTLP/HTTP request, and reading its reply.
 
-The stock exporter is not used: it retries within the call, where no deadline can reach it, and tells its caller
+The stock HTTP exporter is not used: it retries within the call, where no deadline can reach it, and tells its caller
 neither why a batch failed nor how many of its spans were rejected.
 """
 
 from __future__ import annotations
 
 import gzip
-import os
 import re
 import ssl
 import time
@@ -16,12 +15,12 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from http.client import HTTPException
+from typing import Protocol
 from urllib.parse import urlsplit
 
-from opentelemetry.util.re import parse_env_headers
+from ._destination import Destination, otel_variable
+from ._guard import warn_once
 
-DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
-_PATH = "/v1/traces"
 _RETRYABLE = (429, 502, 503, 504)  # the OTLP specification allows no others
 _MAX_RETRY_AFTER_SECONDS = 600
 _MAX_REPLY_BYTES = 64 * 1024
@@ -36,22 +35,19 @@ class Reply:
     rejected: int = 0  # spans that the collector will never take
 
 
-class Transport:
-    def __init__(self, endpoint: str | None, api_key: str | None) -> None:
-        self.url = _url(endpoint)
-        self._headers = dict(parse_env_headers(_variable("HEADERS"), liberal=True))
-        self._headers["content-type"] = "application/x-protobuf"
-        self._headers.setdefault("user-agent", "spanloop")
-        if api_key:
-            if not re.fullmatch(r"[ -~]+", api_key := api_key.strip()):
-                raise ValueError("api_key holds a character that cannot go in an HTTP header")
-            self._headers["authorization"] = f"Bearer {api_key}"
-        if _variable("COMPRESSION").lower() == "gzip":
+class Transport(Protocol):
+    url: str
+
+    def send(self, body: bytes, spans: int) -> Reply: ...
+
+
+class HttpTransport:
+    def __init__(self, destination: Destination) -> None:
+        self.url, self._timeout = destination.url, destination.timeout_seconds
+        self._headers = {"user-agent": "spanloop", **destination.headers, "content-type": "application/x-protobuf"}
+        self._withheld_key = destination.withheld_key
+        if otel_variable("COMPRESSION").lower() == "gzip":
             self._headers["content-encoding"] = "gzip"
-        try:
-            self._timeout = float(_variable("TIMEOUT") or 10)  # seconds, as OpenTelemetry's Python exporter reads it
-        except ValueError:
-            raise ValueError("OTEL_EXPORTER_OTLP_TIMEOUT is not a number of seconds") from None
 
     def send(self, body: bytes, spans: int) -> Reply:
         if "content-encoding" in self._headers:
@@ -64,6 +60,11 @@ class Transport:
             return Reply(
                 str(reason) or repr(reason), retry=True, unreachable=isinstance(reason, ConnectionRefusedError)
             )
+        if status == 401 and self._withheld_key:
+            if 'realm="spanloop"' in headers.get("www-authenticate", ""):
+                self._headers, self._withheld_key = self._headers | self._withheld_key, {}
+                return Reply("it asks for the API key", retry=True)
+            warn_of_withheld_key()
         if status in _RETRYABLE:
             return Reply(f"HTTP {status}", retry=True, retry_after=_seconds(headers.get("retry-after", "")))
         if not 200 <= status < 300:
@@ -78,29 +79,18 @@ class Transport:
             opener.add_handler(urllib.request.ProxyHandler(urllib.request.getproxies_environment()))
         opener.add_handler(urllib.request.HTTPHandler())
         if parts.scheme == "https":
-            tls = ssl.create_default_context(cafile=_variable("CERTIFICATE") or None)
-            if certificate := _variable("CLIENT_CERTIFICATE"):
-                tls.load_cert_chain(certificate, _variable("CLIENT_KEY") or None)
+            tls = ssl.create_default_context(cafile=otel_variable("CERTIFICATE") or None)
+            if certificate := otel_variable("CLIENT_CERTIFICATE"):
+                tls.load_cert_chain(certificate, otel_variable("CLIENT_KEY") or None)
             opener.add_handler(urllib.request.HTTPSHandler(context=tls))
         return opener
 
 
-def _variable(name: str) -> str:
-    specific, general = (os.environ.get(f"OTEL_EXPORTER_OTLP_{part}{name}", "").strip() for part in ("TRACES_", ""))
-    return specific or general
-
-
-def _url(endpoint: str | None) -> str:
-    base = (endpoint or os.environ.get("SPANLOOP_ENDPOINT", "")).strip()
-    url = "" if base else os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip()
-    if not url:
-        url = (base or _variable("ENDPOINT") or DEFAULT_ENDPOINT).rstrip("/").removesuffix(_PATH) + _PATH
-    parts = urlsplit(url)
-    if parts.username is not None:
-        raise ValueError("the endpoint holds a user name; pass api_key or set OTEL_EXPORTER_OTLP_HEADERS instead")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[^!-~]", url):
-        raise ValueError(f"the endpoint must be a URL such as {DEFAULT_ENDPOINT}, not {url.removesuffix(_PATH)!r}")
-    return url
+def warn_of_withheld_key() -> None:
+    warn_once(
+        "spanloop keeps its API key from an endpoint that only OpenTelemetry's variables name. "
+        "If that is your collector, set SPANLOOP_ENDPOINT to it too."
+    )
 
 
 def _seconds(retry_after: str) -> float:

@@ -13,7 +13,7 @@ import math
 import re
 from collections import UserDict, UserList, deque
 from collections.abc import Iterable, Sized
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import PurePath
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
@@ -21,11 +21,20 @@ from typing import Any
 import orjson
 
 from . import _state
+from ._attachments import is_attachment, left_out
 from ._patterns import REDACTED
 
 MAX_DEPTH = 32
 CUT = "[CUT]"
 _NODE_BYTES = 8  # the least that a node is charged, so the byte budget bounds the time too
+_USER, _SYSTEM = ("user", "human"), ("system", "developer")
+_ROLES = {
+    *_USER,
+    *_SYSTEM,
+    *("assistant", "ai", "AIMessageChunk", "model", "tool", "function"),
+    *("function_call", "function_call_output", "request", "response"),  # OpenAI's Responses, and Pydantic AI
+}
+_MAX_TURN_MESSAGES, _MAX_SYSTEM_MESSAGES = 2000, 8
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LAST_WORD = re.compile(r"[\w@.+/=-]{1,64}\Z", re.ASCII)
@@ -54,7 +63,12 @@ def to_json_value(value: Any) -> Any:
 
 def clean_text(text: str) -> str:
     """Replace the code points that UTF-8 cannot hold."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    if not text.isascii():
+        try:
+            text.encode()  # far quicker than the search
+        except UnicodeEncodeError:
+            return _SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def cut_text(text: str, max_bytes: int) -> str:
@@ -78,7 +92,7 @@ def _is_small_and_plain(value: Any, bytes_left: int) -> bool:
                 if bytes_left < 0:
                     return False
                 below += node.values() if kind is dict else node
-            elif not (kind is int or kind is bool or node is None or (kind is float and math.isfinite(node))):
+            elif not (node is None or kind is int or kind is bool or (kind is float and math.isfinite(node))):
                 return False
         if not below:
             return bytes_left >= 0
@@ -93,6 +107,9 @@ class JsonCopier:
         self.bytes_left = max_bytes
         self.cut = False
         self._path: set[int] = set()
+        self._kept_for_text = max_bytes // 16  # an image must leave room for the question after it
+        self._overflows = 0  # how often the budget ran out
+        self._in_history = False
 
     def visit(self, value: Any) -> Any:
         kind = type(value)  # never isinstance: a lazy proxy answers it by loading its target
@@ -122,6 +139,8 @@ class JsonCopier:
             return self._object(dict.items(value))
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             return self._object(list(zip(value._fields, value, strict=True)))
+        if (kind is list or kind is tuple) and len(value) > 1 and not self._in_history and _role(value[-1]):
+            return self._history(list(value))
         for base in _SEQUENCES:
             if issubclass(kind, base):
                 return self._array(base.__iter__(value))
@@ -169,10 +188,13 @@ class JsonCopier:
 
     def _text(self, text: str) -> str:
         bytes_left = max(self.bytes_left, 0)
+        if len(text) > bytes_left - self._kept_for_text and is_attachment(text):
+            return self._left_out(left_out(text))
         kept = clean_text(text[: bytes_left + 1])
         size = len(orjson.dumps(kept))
         if size > bytes_left:
             self.cut = True
+            self._overflows += 1
             allowed = bytes_left * 7 // 8  # the rest is for what follows
             while (size := len(orjson.dumps(kept := cut_text(kept, allowed)))) > bytes_left and kept != CUT:
                 allowed //= 2  # escapes made it longer
@@ -187,6 +209,35 @@ class JsonCopier:
                 break
             array.append(self.visit(item))
         return array
+
+    def _history(self, messages: list[Any]) -> list[Any]:
+        """Copy a conversation. If it is too long, keep the question, the system prompt and the newest messages."""
+        last = len(messages) - 1
+        asked = (at for at in range(last, max(last - _MAX_TURN_MESSAGES, -1), -1) if _role(messages[at]) in _USER)
+        system = takewhile(lambda at: _role(messages[at]) in _SYSTEM, range(min(last, _MAX_SYSTEM_MESSAGES)))
+        needed = dict.fromkeys([*islice(asked, 1), *system, last])
+        kept: dict[int, Any] = {}
+        self._in_history = True
+        try:
+            for at in chain(needed, (at for at in range(last, -1, -1) if at not in needed)):
+                bytes_left, overflows = self.bytes_left, self._overflows
+                if bytes_left <= 0 and at not in needed:
+                    break
+                copy = self.visit(messages[at])
+                if self._overflows > overflows:
+                    if at not in needed:
+                        self.bytes_left = bytes_left
+                        break
+                    self.bytes_left = bytes_left // 2  # the other half is for the messages that come next
+                    copy = self.visit(messages[at])
+                    self.bytes_left += bytes_left - bytes_left // 2
+                kept[at] = copy
+        finally:
+            self._in_history = False
+        history: list[Any] = []
+        for at in sorted(kept):
+            history += [self._left_out(CUT), kept[at]] if at and at - 1 not in kept else [kept[at]]
+        return history
 
     def _object(self, pairs: Any) -> dict[str, Any]:
         result = {}
@@ -208,6 +259,7 @@ class JsonCopier:
 
     def _left_out(self, marker: str) -> str:
         self.cut = True
+        self._overflows += marker == CUT and self.bytes_left <= 0
         self.bytes_left -= len(marker) + 3
         return marker
 
@@ -216,17 +268,38 @@ def type_name(kind: type) -> str:
     return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
 
 
+def _role(message: Any) -> str | None:
+    """Return the role of a chat message, in any library's shape. Return None for any other value."""
+    kind = type(message)
+    if kind is tuple:  # LangChain's ("user", "Hello")
+        is_pair = len(message) == 2 and type(message[0]) is str
+        return message[0] if is_pair and message[0] in _ROLES else None
+    if kind is not dict:
+        if not hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind):
+            return None
+        message = getattr(message, "__dict__", {})
+    for fields in (message, message.get("data"), message.get("kwargs")):  # LangChain's serialised forms
+        if type(fields) is dict and not fields.keys().isdisjoint(("content", "parts", "call_id", "tool_calls")):
+            role = fields.get("role") or fields.get("type") or fields.get("kind")
+            return str.__str__(role) if issubclass(type(role), str) and role in _ROLES else None
+    return None
+
+
 def _fields(value: Any, kind: type[Any]) -> Any:
-    """Return the declared fields of a record as pairs, or None if the value is not one."""
+    """Return the declared fields of a record as pairs, or None if the value is not one.
+
+    A field that its class hides from `repr` is left out, since that is how libraries mark keys and internal state.
+    """
     if (declared := getattr(kind, "__pydantic_fields__", None)) is not None and hasattr(kind, "model_dump"):
         # model_dump would drain a field that holds an iterator.
         stored = vars(value)
-        pairs = [(name, stored[name]) for name, field in declared.items() if name in stored and not field.exclude]
+        shown = (name for name, field in declared.items() if field.repr and not field.exclude)
+        pairs = [(name, stored[name]) for name in shown if name in stored]
         return pairs + list((value.__pydantic_extra__ or {}).items())
     if dataclasses.is_dataclass(kind):
-        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(kind)]
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(kind) if field.repr]
     if hasattr(kind, "__attrs_attrs__"):
-        return [(field.name, getattr(value, field.name, None)) for field in kind.__attrs_attrs__]
+        return [(field.name, getattr(value, field.name, None)) for field in kind.__attrs_attrs__ if field.repr]
     if kind is SimpleNamespace or hasattr(kind, "__fields_set__"):  # the second is pydantic before 2.10
         return vars(value).items()
     if kind is MappingProxyType:

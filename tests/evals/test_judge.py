@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import spanloop
 import spanloop.testing
-from spanloop._instrument import instrument
+from spanloop._integrations import switch_on
 from spanloop_evals import Session, Span, Trace, evaluator, judge, judges
 from spanloop_evals._evaluation.runner import evaluate
 from spanloop_evals._evaluation.subjects import Subject
@@ -299,7 +299,7 @@ def test_what_a_judge_or_an_evaluator_traces_is_marked(model):
         return True
 
     with spanloop.testing.capture() as spans:
-        instrument(["openai"])
+        switch_on("openai")
         assert asyncio.run(polite()(output="x")).passed
         assert run(evaluator(look_up)).outcome == "pass"
         look_up("x")

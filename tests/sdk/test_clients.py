@@ -114,7 +114,7 @@ def test_a_returned_client_stream_is_the_same_object_and_is_followed(openai, mod
         list(stream)
     (agent,) = [span for span in spans if span.name == "invoke_agent answer"]
     assert agent.input == {"client": "<openai.OpenAI>"}
-    assert agent.output[0]["choices"][0]["delta"]["content"] == "It is pending."
+    assert agent.output == "It is pending."
 
 
 def test_a_returned_anthropic_stream_is_followed(model, spans):
@@ -124,7 +124,7 @@ def test_a_returned_anthropic_stream_is_followed(model, spans):
         ask = spanloop.step(client.messages.create, name="ask")
         events = [event.type for event in ask(model="m", max_tokens=50, messages=QUESTION, stream=True)]
     (step,) = [span for span in spans if span.name == "ask"]
-    assert [event["type"] for event in step.output] == events and len(events) == 6
+    assert step.output == "It is pending." and len(events) == 6
 
 
 def test_capture_off_and_errors_with_a_real_client(openai, model, sink):
@@ -167,6 +167,6 @@ def test_pydantic_ai_joins_the_trace_and_sees_the_same_tool(openai, model, sink)
         assert asyncio.run(ask(spanloop.tool(get_order))) == plain_schema
     assert spanloop.flush(30)
     sent = sink.spans()
-    assert {span.scope for span in sent} == {"pydantic-ai", "spanloop", "openinference.instrumentation.openai"}
+    assert {span.scope for span in sent} == {"pydantic-ai", "spanloop"}
     assert len({span.trace_id for span in sent}) == 1 and {span.attributes["user.id"] for span in sent} == {"u"}
     assert {span.attributes["gen_ai.conversation.id"] for span in sent} == {"s"}

@@ -12,6 +12,7 @@ import weakref
 
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
 import spanloop
@@ -437,3 +438,14 @@ def test_schemas_and_dependencies_are_unchanged(spans):
     assert build(spanloop.step).openapi() == build(lambda function: function).openapi()
     assert TestClient(build(spanloop.step)).get("/orders/7").json() == [7, "db"]
     assert {"database", "order"} <= {span.name for span in spans}
+
+
+def test_a_span_answers_everything_that_opentelemetry_lets_one_ask(spans):
+    with spanloop.span("outer"), spanloop.span("inner") as span:
+        span.set_attributes(None)
+        span.set_attribute("rows", 3)
+        readable = [name for name in dir(ReadableSpan) if not name.startswith("_")]
+        assert isinstance(span, ReadableSpan) and len([getattr(span, name) for name in readable]) > 15
+        described = json.loads(span.to_json())
+    assert (described["name"], described["attributes"]["rows"]) == ("inner", 3)
+    assert described["parent_id"] == f"0x{spans[1].span_id}"

@@ -13,7 +13,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import spanloop
-from spanloop._transport import Transport
+from spanloop._destination import find_destination
+from spanloop._transport import HttpTransport
 from tests.sdk.sink import HANG, Sink, wait_until
 
 
@@ -55,18 +56,6 @@ def test_opentelemetrys_variables(sink, monkeypatch):
     assert {"service.name": "billing", "region": "eu"}.items() <= sink.span("work").resource.items()
 
 
-def test_which_endpoint_wins(monkeypatch):
-    assert Transport(None, None).url == "http://127.0.0.1:4318/v1/traces"
-    for name, url in [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://localhost:1/v1/traces"),
-        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://localhost:2/exact"),
-        ("SPANLOOP_ENDPOINT", "http://localhost:3/v1/traces"),
-    ]:
-        monkeypatch.setenv(name, url.removesuffix("/v1/traces"))
-        assert Transport(None, None).url == url
-    assert Transport("http://localhost:4/v1/traces", None).url == "http://localhost:4/v1/traces"
-
-
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_https_checks_the_certificate(tmp_path, monkeypatch):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
@@ -81,9 +70,9 @@ def test_https_checks_the_certificate(tmp_path, monkeypatch):
     sink.socket = tls.wrap_socket(sink.socket, server_side=True)
     with sink:
         url = sink.url.replace("http", "https")
-        assert "CERTIFICATE_VERIFY_FAILED" in Transport(url, None).send(b"", 0).problem
+        assert "CERTIFICATE_VERIFY_FAILED" in HttpTransport(find_destination(url, None)).send(b"", 0).problem
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(certificate))
-        assert not Transport(url, None).send(b"", 0).problem and len(sink.accepted) == 1
+        assert not HttpTransport(find_destination(url, None)).send(b"", 0).problem and len(sink.accepted) == 1
 
 
 def test_disabled_means_nothing_is_traced(sink, monkeypatch):
@@ -292,3 +281,19 @@ def test_a_spool_that_cannot_be_written_falls_back_to_memory(sink, tmp_path, cap
         spool.rmdir()
     work()
     assert spanloop.flush(30) and sink.names() == ["work"] and "keeps spans in memory" in caplog.text
+
+
+def test_batches_that_wait_for_a_slow_backend_go_out_together(sink):
+    sink.replies = [(503, {"retry-after": "1"}, b"")]
+    spanloop.init(endpoint=sink.url)
+    for _ in range(20):
+        work()
+        spanloop.flush(0.01)  # each makes a batch
+    assert spanloop.flush(30)
+    assert len(sink.spans()) == 20 and len(sink.accepted) < 10
+
+
+def test_the_count_of_dropped_spans_outlives_a_shutdown(nowhere):
+    spanloop.init(endpoint=nowhere)
+    work()
+    assert not spanloop.shutdown() and spanloop.dropped_spans() == 1

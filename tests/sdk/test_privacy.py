@@ -33,6 +33,9 @@ SECRET_TEXTS = [
     ("İİ X-API-KEY: {} İ", "AbC123xyz"),
     ("my password: {}", "hunter2"),
     ("cache_key=/login?token={}", "abc"),
+    ("[database]\npassword = {}\nport = 1", "swordfish"),
+    ("PASSWORD={}", "correct.horse.battery"),
+    ("connect(password={})", "$ecret"),
 ]
 
 
@@ -55,6 +58,9 @@ def test_a_secret_goes_from_json_which_stays_valid(example, before, after, escap
     "text",
     [
         "Reset your password: open Settings.",
+        "token = self.get_token()\nsecret = load(path)\npassword = form['password']\napi_key = await vault.read(name)",
+        "Client(api_key=api_key, token=new_token, secret=config.client_secret)\ndef f(token: Optional[str]): ...",
+        "export API_TOKEN=${CI_TOKEN} DB_PASSWORD=$ADMIN_PASSWORD SECRET=$(cat file)",
         "The bearer responsible is a risk-management-specialist-team.",
         "max_tokens=100, page_token=abc123, api_key=None, if token == other",
         "https://example.com:8080/a@b?sort_key=name",

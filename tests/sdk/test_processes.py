@@ -1,6 +1,5 @@
-"""What needs a process of its own: exit, fork, and the global tracer provider."""
+"""What needs a process of its own: exit and fork."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,33 +10,6 @@ import pytest
 from tests.sdk.sink import HANG, refusing_socket, run, wait_until
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-
-HOST = """
-        import json
-        from opentelemetry import trace
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider, sampling
-        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-
-        exporter = InMemorySpanExporter()
-
-        def install(sampler):
-            provider = TracerProvider(sampler=sampler, resource=Resource({"service.name": "host"}))
-            provider.add_span_processor(SimpleSpanProcessor(exporter))
-            trace.set_tracer_provider(provider)
-            return provider
-
-        def serve():
-            tracer = trace.get_tracer("host")
-            tracer.start_span("health check").end()
-            with tracer.start_as_current_span("request"), spanloop.context(user_id="u"), spanloop.span("agent"):
-                tracer.start_span("query", attributes={"password": "as the host wants it"}).end()
-            with spanloop.span("job"):
-                tracer.start_span("job query").end()
-            tracer.start_span("framework", attributes={"gen_ai.operation.name": "chat"}).end()
-            print(json.dumps({span.name: dict(span.attributes) for span in exporter.get_finished_spans()}))
-"""
 
 
 def test_exit_delivers_and_imports_stay_light(sink, tmp_path):
@@ -155,47 +127,6 @@ def test_gunicorn_with_preload(sink, tmp_path):
                 server.terminate()
     assert sorted(sink.names()) == ["preload"] + ["request"] * 6
     assert len({span.trace_id for span in sink.spans()}) == 7
-
-
-@pytest.mark.parametrize("samples", [True, False])
-def test_the_hosts_provider_and_sampler_keep_working_and_drop_no_agent_spans(sink, tmp_path, samples):
-    program = f"""{HOST}
-        provider = install(sampling.ParentBasedTraceIdRatio({int(samples)}))
-        trace.get_tracer("host")
-        spanloop.init()
-        assert trace.get_tracer_provider() is provider
-        serve()
-    """
-    done = run(program, sink.url, tmp_path)
-    hosts = json.loads(done.stdout)
-    assert list(hosts) == (["health check", "query", "request", "job query", "framework"] if samples else [])
-    assert not samples or hosts["query"] == {"password": "as the host wants it", "user.id": "u"}
-    assert set(sink.names()) == {"agent", "query", "job", "job query", "framework"} | (
-        {"request"} if samples else set()
-    )
-    query, agent = sink.span("query"), sink.span("agent")
-    assert (query.attributes, query.parent_id) == ({"password": "[REDACTED]", "user.id": "u"}, agent.span_id)
-    assert (agent.resource["service.name"], done.stderr) == ("host", "")
-
-
-def test_declining_leaves_the_global_provider_to_a_later_host(sink, tmp_path):
-    program = f"""{HOST}
-        spanloop.init(global_provider=False)
-        assert install(sampling.DEFAULT_ON) is trace.get_tracer_provider()
-        serve()
-    """
-    assert len(json.loads(run(program, sink.url, tmp_path).stdout)) == 5
-    assert sink.names() == ["agent", "job"]
-
-
-def test_a_processor_added_to_our_provider_sees_every_span_once(sink, tmp_path):
-    program = f"""{HOST}
-        spanloop.init()
-        trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(exporter))
-        serve()
-        assert len(exporter.get_finished_spans()) == 7 and trace.get_tracer_provider().force_flush()
-    """
-    assert sorted(json.loads(run(program, sink.url, tmp_path).stdout)) == sorted(sink.names())
 
 
 @pytest.mark.parametrize(("strict", "printed"), [({}, "raised"), ({"_SPANLOOP_STRICT": ""}, "answer")])
