@@ -61,7 +61,7 @@ def test_the_command_moves_an_install_to_a_server_that_is_in_use(clickhouse, sta
         embedded.send(span(old), span(old, 2, 1, attributes={"note": "订单"}))
         before = embedded.get(f"/traces/{old}")
         assert "in use by another spanloop process" in cli("move", "--clickhouse", url, cwd=tmp_path).stderr
-    assert "has format 1" in cli("migrate", "--clickhouse", url).stdout
+    assert "has format 2" in cli("migrate", "--clickhouse", url).stdout
     api = start_collector(clickhouse=url)
     api.send(span(new))
     done = cli("move", "--clickhouse", url, "--json", cwd=tmp_path)

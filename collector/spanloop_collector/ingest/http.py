@@ -6,6 +6,7 @@ import asyncio
 import logging
 import zlib
 from collections.abc import Callable
+from functools import partial
 
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
@@ -15,13 +16,28 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from spanloop_collector.access import Authenticator, Denied
-from spanloop_collector.ingest.limits import MAX_BODY_BYTES, BadRequest, Refusal, TooLarge, Unavailable, Unsupported
+from spanloop_collector.ingest.limits import (
+    MAX_BODY_BYTES,
+    BadRequest,
+    Refusal,
+    Signal,
+    TooLarge,
+    Unavailable,
+    Unsupported,
+)
 from spanloop_collector.ingest.receiver import Receiver
 
 log = logging.getLogger(__name__)
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-PATHS = ("/v1/traces", "/api/public/otel/v1/traces")  # Langfuse's SDKs add the longer one to their base URL
+PATHS: dict[str, Signal] = {
+    "/v1/traces": "spans",
+    "/api/public/otel/v1/traces": "spans",  # Langfuse's SDKs add this to their base URL
+    "/v1/logs": "logs",
+}
+
+# The realm tells the SDK that this is a collector, and so may be given spanloop's key.
+_CHALLENGE = 'Bearer realm="spanloop"'
 
 UPLOAD_SECONDS = 120  # a sender that stalls must not keep its share of the memory
 _STEP_BYTES = 2**20
@@ -29,7 +45,7 @@ _TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB"
 
 
 def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
-    async def export(request: Request) -> Response:
+    async def export(signal: Signal, request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         reply: Message
         try:
@@ -38,7 +54,7 @@ def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
                 raise Unsupported(f"the Content-Type must be {PROTOBUF} or {JSON}")
             with receiver.admit() as claim:
                 body = await asyncio.wait_for(_body(request, claim), UPLOAD_SECONDS)
-                status, reply = 200, await receiver.receive(caller.project, body, media_type == JSON)
+                status, reply = 200, await receiver.receive(signal, caller.project, body, media_type == JSON)
         except (Refusal, Denied) as refusal:
             status, reply = refusal.status, Status(message=str(refusal))
         except (ClientDisconnect, asyncio.TimeoutError):
@@ -48,12 +64,12 @@ def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
             log.exception("An export request failed")
             status, reply = Unavailable.status, Status(message="the collector failed; see its log")
         receiver.requests.labels("http", status).inc()
-        headers = {503: {"retry-after": "1"}, 401: {"www-authenticate": "Bearer"}}.get(status)
+        headers = {503: {"retry-after": "1"}, 401: {"www-authenticate": _CHALLENGE}}.get(status)
         if media_type == JSON:
             return Response(MessageToJson(reply, indent=None), status, headers, JSON)
         return Response(reply.SerializeToString(), status, headers, PROTOBUF)
 
-    return [Route(path, export, methods=["POST"]) for path in PATHS]
+    return [Route(path, partial(export, signal), methods=["POST"]) for path, signal in PATHS.items()]
 
 
 async def _body(request: Request, claim: Callable[[int], None]) -> bytes:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+Signal = Literal["spans", "logs"]
+
 MAX_BODY_BYTES = 64 * 2**20  # also after inflating; the size that the OTLP specification recommends
 MAX_SPANS = 200_000  # in one request
 MAX_DEPTH = 30  # of an attribute's value; protobuf itself stops at 100 messages, three to a level

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,8 +23,9 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 @dataclass(slots=True)
-class Decoded:
-    spans: list[RawSpan] = field(default_factory=list)
+class Rejections:
+    """The records of a request that are not stored, for the reply's partial success."""
+
     rejected: int = 0
     first_error: str = ""
 
@@ -33,15 +34,20 @@ class Decoded:
         self.first_error = self.first_error or reason[:500]
 
 
+@dataclass(slots=True)
+class Decoded(Rejections):
+    spans: list[RawSpan] = field(default_factory=list)
+
+
 def decode(body: bytes, json: bool) -> Decoded:
     """Return a request's valid spans and count the others. Raise BadRequest or TooLarge if the whole is at fault."""
     encoding = otlp_json if json else otlp_protobuf
     decoded, too_deep = Decoded(), False
-    for index, (resource, scope, encoded) in enumerate(_encoded_spans(encoding.groups, body)):
+    for index, (resource, scope, encoded) in enumerate(encoded_records(encoding.groups(body, "spans"))):
         if index == MAX_SPANS:
             raise TooLarge(f"the request has more than {MAX_SPANS:,} spans")
         try:
-            decoded.spans.append(_span(encoding.parse_span(encoded), resource, scope))
+            decoded.spans.append(_span(encoding.parse_record(encoded, Span()), resource, scope))
         except BadRequest as error:
             decoded.reject(f"span {index + 1}: {error}")
             too_deep = too_deep or isinstance(error, TooDeep)
@@ -50,15 +56,20 @@ def decode(body: bytes, json: bool) -> Decoded:
     return decoded
 
 
-def _encoded_spans(
-    groups: Callable[[bytes], Iterable[tuple[Resource, InstrumentationScope, Iterable[Any]]]], body: bytes
+def encoded_records(
+    groups: Iterable[tuple[Resource, InstrumentationScope, Iterable[Any]]],
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any], Any]]:
+    """Yield each span or log record, not yet parsed, after its resource and its scope."""
     try:
-        for resource, scope, spans in groups(body):
-            resource_values = _attributes(resource.attributes)
-            scope_values = {"name": scope.name, "version": scope.version, "attributes": _attributes(scope.attributes)}
-            for span in spans:
-                yield resource_values, scope_values, span
+        for resource, scope, records in groups:
+            resource_values = read_attributes(resource.attributes)
+            scope_values = {
+                "name": scope.name,
+                "version": scope.version,
+                "attributes": read_attributes(scope.attributes),
+            }
+            for record in records:
+                yield resource_values, scope_values, record
     except (DecodeError, ParseError) as error:
         raise BadRequest(f"the body is not an OTLP export request: {error}"[:500]) from None
 
@@ -81,7 +92,7 @@ def _span(span: Span, resource: dict[str, Any], scope: dict[str, Any]) -> RawSpa
         span.end_time_unix_nano,
         status.code,
         status.message,
-        _attributes(span.attributes),
+        read_attributes(span.attributes),
         [_event(event) for event in events] if events else [],
         [_link(link) for link in links] if links else [],
         resource,
@@ -92,21 +103,27 @@ def _span(span: Span, resource: dict[str, Any], scope: dict[str, Any]) -> RawSpa
 
 
 def _event(event: Span.Event) -> dict[str, Any]:
-    return {"name": event.name, "time_ns": event.time_unix_nano, "attributes": _attributes(event.attributes)}
+    return {"name": event.name, "time_ns": event.time_unix_nano, "attributes": read_attributes(event.attributes)}
 
 
 def _link(link: Span.Link) -> dict[str, Any]:
-    return {"trace_id": link.trace_id.hex(), "span_id": link.span_id.hex(), "attributes": _attributes(link.attributes)}
+    return {
+        "trace_id": link.trace_id.hex(),
+        "span_id": link.span_id.hex(),
+        "attributes": read_attributes(link.attributes),
+    }
 
 
-def _attributes(pairs: Any, depth: int = 0) -> dict[str, Any]:
+def read_attributes(pairs: Any, depth: int = 0) -> dict[str, Any]:
     # Nearly every value is a string, and asking for it is far cheaper than asking which field is set.
     # The slice is a list; iterating the container itself ends in a costly IndexError.
     items: list[KeyValue] = pairs[:]
-    return {pair.key: (value := pair.value).string_value or value.int_value or _value(value, depth) for pair in items}
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or read_value(value, depth) for pair in items
+    }
 
 
-def _value(value: AnyValue, depth: int) -> Any:
+def read_value(value: AnyValue, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise TooDeep
     match which := value.WhichOneof("value"):
@@ -115,9 +132,9 @@ def _value(value: AnyValue, depth: int) -> Any:
         case "double_value":
             return value.double_value if math.isfinite(value.double_value) else _NOT_FINITE[str(value.double_value)]
         case "array_value":
-            return [_value(item, depth + 1) for item in value.array_value.values]
+            return [read_value(item, depth + 1) for item in value.array_value.values]
         case "kvlist_value":
-            return _attributes(value.kvlist_value.values, depth + 1)
+            return read_attributes(value.kvlist_value.values, depth + 1)
         case "bytes_value":
             return base64.b64encode(value.bytes_value).decode()
     return None

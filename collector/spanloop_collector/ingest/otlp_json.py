@@ -12,9 +12,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanloop_collector.ingest.limits import BadRequest, TooDeep, TooLarge
+from spanloop_collector.ingest.limits import BadRequest, Signal, TooDeep, TooLarge
 
 M = TypeVar("M", bound=Message)
 
@@ -25,20 +24,21 @@ _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 
 
-def groups(body: bytes) -> Iterator[tuple[Resource, InstrumentationScope, list[Any]]]:
-    for resource_spans in _members(_load(body), "resourceSpans", "resource_spans"):
-        scopes = _members(resource_spans, "scopeSpans", "scope_spans")
-        resource = _parse(resource_spans.get("resource") or {}, Resource())
-        for scope_spans in scopes:
-            spans = _members(scope_spans, "spans")
-            yield resource, _parse(scope_spans.get("scope") or {}, InstrumentationScope()), spans
+def groups(body: bytes, signal: Signal) -> Iterator[tuple[Resource, InstrumentationScope, list[Any]]]:
+    records = ("spans",) if signal == "spans" else ("logRecords", "log_records")
+    for of_resource in _members(_load(body), f"resource{signal.title()}", f"resource_{signal}"):
+        scopes = _members(of_resource, f"scope{signal.title()}", f"scope_{signal}")
+        resource = _parse(of_resource.get("resource") or {}, Resource())
+        for of_scope in scopes:
+            members = _members(of_scope, *records)
+            yield resource, _parse(of_scope.get("scope") or {}, InstrumentationScope()), members
 
 
-def parse_span(encoded: Any) -> Span:
+def parse_record(encoded: Any, empty: M) -> M:
     try:
         for holder in (encoded, *_members(encoded, "links")):
             _recode_ids(holder)
-        return _parse(encoded, Span())
+        return _parse(encoded, empty)
     except ParseError as error:
         # protobuf has one exception class for every fault, so only its message tells this one.
         raise (TooDeep() if "too deep" in str(error) else BadRequest(str(error))) from None

@@ -7,18 +7,21 @@ of millions of empty spans would be in memory before they could be counted.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeVar
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanloop_collector.ingest.limits import MAX_SPANS, BadRequest, TooDeep, TooLarge
+from spanloop_collector.ingest.limits import MAX_SPANS, BadRequest, Signal, TooDeep, TooLarge
+
+M = TypeVar("M", bound=Message)
 
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 
 
-def groups(body: bytes) -> Iterator[tuple[Resource, InstrumentationScope, list[bytes]]]:
+def groups(body: bytes, signal: Signal) -> Iterator[tuple[Resource, InstrumentationScope, list[bytes]]]:
+    """Split a request by resource and scope. Those of spans and of logs have the same field numbers."""
     budget = iter(range(4 * MAX_SPANS))
     for resource_spans in _fields(body, budget)[0]:
         resource, scopes = _fields(resource_spans, budget)
@@ -29,9 +32,10 @@ def groups(body: bytes) -> Iterator[tuple[Resource, InstrumentationScope, list[b
             yield parsed, InstrumentationScope.FromString(b"".join(scope)), spans
 
 
-def parse_span(encoded: bytes) -> Span:
+def parse_record(encoded: bytes, empty: M) -> M:
     try:
-        return Span.FromString(encoded)
+        empty.ParseFromString(encoded)
+        return empty
     except DecodeError as error:
         # protobuf has one exception class for every fault, so only its message tells this one.
         raise (TooDeep() if "depth" in str(error).lower() else BadRequest(str(error))) from None

@@ -9,16 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from spanloop_collector.ingest.limits import MAX_PENDING_BYTES, Unavailable
+from spanloop_collector.ingest.limits import MAX_PENDING_BYTES, Signal, Unavailable
+from spanloop_collector.ingest.logs import NO_SPAN, DecodedLogs, decode_logs
 from spanloop_collector.ingest.otlp import Decoded, decode
 from spanloop_collector.ingest.writer import Writer
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces.events import SpanEvent, add_events, spans_of_responses
 from spanloop_collector.store.traces.feedback import StoredFeedback, add_feedback
+from spanloop_evals._data import label
 from spanloop_evals._traces import Prices, RawSpan, read_facts
 
 # Up to here, decoding on the event loop takes less time than handing the request to a thread and back.
@@ -67,7 +72,14 @@ class Receiver:
         finally:
             self._pending_bytes -= claimed
 
-    async def receive(self, project: str, body: bytes, json: bool) -> ExportTraceServiceResponse:
+    async def receive(self, signal: Signal, project: str, body: bytes, json: bool) -> Message:
+        """Store a request's spans or events, and return the reply."""
+        if signal == "logs":
+            decoded = await asyncio.wrap_future(self._decoder.submit(decode_logs, project, body, json))
+            try:
+                return await asyncio.to_thread(self._store_events, project, decoded)
+            except StoreError:
+                raise Unavailable("the store cannot take events now") from None
         if len(body) <= INLINE_BYTES:
             prepared = self._prepare(project, body, json)
         else:
@@ -88,15 +100,45 @@ class Receiver:
         await self.writer.close()
         self._decoder.shutdown()
 
+    def _store_events(self, project: str, decoded: DecodedLogs) -> ExportLogsServiceResponse:
+        def response_id(event: SpanEvent) -> str:
+            return label(event.attributes.get("gen_ai.response.id")) or ""
+
+        wanted = {response_id(event) for event in decoded.events if not event.span_id} - {""}
+        answered = spans_of_responses(self._store, project, wanted)
+        events = []
+        for event in decoded.events:
+            if event.span_id:
+                events.append(event)
+            elif ids := answered.get(response_id(event)):
+                events.append(event._replace(trace_id=ids[0], span_id=ids[1]))
+            else:
+                decoded.reject(NO_SPAN)
+        add_events(self._store, events)
+        reply = ExportLogsServiceResponse()
+        if decoded.rejected:
+            reply.partial_success.rejected_log_records = decoded.rejected
+            reply.partial_success.error_message = decoded.first_error
+        return reply
+
     def _prepare(self, project: str, body: bytes, json: bool) -> _Prepared:
         decoded, prices = decode(body, json), self._prices()
-        traced = [(span, read_facts(span, prices)) for span in decoded.spans if _FEEDBACK_FOR not in span.attributes]
+        traced = [(span, read_facts(span, prices)) for span in decoded.spans if _is_work(span)]
         feedback = list(_feedback(project, decoded)) if len(traced) < len(decoded.spans) else []
         reply = ExportTraceServiceResponse()
         if decoded.rejected:
             reply.partial_success.rejected_spans = decoded.rejected
             reply.partial_success.error_message = decoded.first_error
         return _Prepared(spans.encode(project, traced), len(traced), feedback, reply)
+
+
+def _is_work(span: RawSpan) -> bool:
+    """Tell whether a span belongs in a trace.
+
+    Feedback does not. Nor does the copy without content that the SDK gives a host's exporters, which may point here
+    too: it has the id of the whole span, and would replace it.
+    """
+    return _FEEDBACK_FOR not in span.attributes and span.attributes.get("spanloop.mirror") is not True
 
 
 def _feedback(project: str, decoded: Decoded) -> Iterator[StoredFeedback]:

@@ -28,6 +28,7 @@ _TRACE_TABLES = {
     "calibration_findings": _OF_TRACES,
     "cause_notes": _OF_TRACES,
     "cause_suggestions": _OF_TRACES,
+    "span_events": _OF_TRACES,
     "spans": _OF_TRACES,
 }
 
@@ -37,6 +38,7 @@ _AGES = {
     "scores": "received_ns",
     "feedback": "received_ns",
     "calibration_findings": "at_ns",
+    "span_events": "received_ns",
     "spans": "received_ns",
 }
 

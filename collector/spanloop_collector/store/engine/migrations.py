@@ -13,6 +13,7 @@ LEDGER = Table("migrations", "format UInt32, applied_ns UInt64", order_by="forma
 
 MIGRATIONS: dict[int, list[Table | View]] = {
     1: [*spans.TABLES, *admin.TABLES, *online.TABLES, *labels.TABLES, *datasets.TABLES, *analysis.TABLES],
+    2: [spans.SPAN_EVENTS],
 }
 FORMAT = max(MIGRATIONS)
 TABLES = [step for steps in MIGRATIONS.values() for step in steps if isinstance(step, Table)]

@@ -130,7 +130,9 @@ def matching(
 def _contains(text: str) -> str:
     search = "multiSearchAnyCaseInsensitive" if text.isascii() else "multiSearchAnyCaseInsensitiveUTF8"
     columns = ("name", "status_message", "attribute_values", "events")
-    return "(" + " OR ".join(f"{search}({column}, {{spellings:Array(String)}})" for column in columns) + ")"
+    found = [f"{search}({column}, {{spellings:Array(String)}})" for column in columns]
+    logged = f"project = {{project:String}} AND {search}(attributes, {{spellings:Array(String)}})"
+    return f"({' OR '.join(found)} OR trace_id IN (SELECT trace_id FROM span_events WHERE {logged}))"
 
 
 def _spellings(text: str) -> list[str]:

@@ -13,6 +13,7 @@ from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.engine.schema.spans import SPANS
 from spanloop_collector.store.traces.arrivals import RECEIPT_ORDER
+from spanloop_collector.store.traces.events import events_of_spans
 from spanloop_evals._traces import RawSpan, SpanFacts, Trace, read_trace
 
 COLUMNS = [line.split()[0] for line in SPANS.columns.strip().splitlines()]
@@ -26,7 +27,7 @@ _RAW = (
 
 
 def encode(project: str, spans: Iterable[tuple[RawSpan, SpanFacts]]) -> bytes:
-    """JSON arrays for `write`, in the order of COLUMNS. A newline stands for each one's `[` and time of receipt."""
+    """Return JSON arrays for `write`, in the order of COLUMNS. A newline stands for each one's `[` and receipt time."""
     rows, dumps = [b""], orjson.dumps
     for span, facts in spans:
         attributes, resource = span.attributes, span.resource
@@ -49,7 +50,7 @@ def _text(value: Any) -> str | None:
 
 
 def write(store: Store, encoded: Iterable[bytes], received_ns: int | None = None) -> None:
-    """One synced insert. Receipt is stamped here, so a row is visible moments after the time that it bears."""
+    """Make one synced insert. Receipt is stamped here, so a row is visible moments after the time that it bears."""
     stamp = b"\n[%d," % (received_ns or time.time_ns())
     if body := b"".join(rows.replace(b"\n", stamp) for rows in encoded):
         store.insert_encoded("spans", body, COLUMNS)
@@ -66,8 +67,9 @@ def get_trace(store: Store, project: str, trace_id: str) -> Trace | None:
 def get_traces(
     store: Store, project: str, trace_ids: Sequence[str], only: dict[str, list[str]] | None = None
 ) -> dict[str, Trace]:
-    """Traces by id; the unknown are left out. `only` narrows each to the spans that it names."""
+    """Return traces by id, leaving out the unknown. `only` narrows each to the spans that it names."""
     latest: dict[str, dict[str, Row]] = defaultdict(dict)
+    logged: dict[tuple[str, str], list[dict[str, Any]]] = {}
     step = IDS_PER_QUERY if only is None else IDS_PER_QUERY // 3
     for batch in batches(trace_ids, step):
         rows = store.query(
@@ -80,13 +82,15 @@ def get_traces(
         )
         for row in sorted(rows, key=lambda row: row["receipt"]):
             latest[row["trace_id"]][row["span_id"]] = row
-    return {
-        trace_id: read_trace(map(_raw, spans.values()), {span_id: row["cost_usd"] for span_id, row in spans.items()})
-        for trace_id, spans in latest.items()
-    }
+        logged |= events_of_spans(store, project, batch)
+    traces = {}
+    for trace_id, spans in latest.items():
+        raws = (_raw(row, logged.get((trace_id, span_id), [])) for span_id, row in spans.items())
+        traces[trace_id] = read_trace(raws, {span_id: row["cost_usd"] for span_id, row in spans.items()})
+    return traces
 
 
-def _raw(row: Row) -> RawSpan:
+def _raw(row: Row, logged_events: list[dict[str, Any]]) -> RawSpan:
     loads = orjson.loads
     return RawSpan(
         trace_id=row["trace_id"],
@@ -98,7 +102,7 @@ def _raw(row: Row) -> RawSpan:
         status_code=row["status_code"],
         status_message=row["status_message"],
         attributes=dict(zip(loads(row["attribute_keys"]), loads(row["attribute_values"]), strict=True)),
-        events=loads(row["events"]),
+        events=loads(row["events"]) + logged_events,
         links=loads(row["links"]),
         resource=loads(row["resource"]),
         scope=loads(row["scope"]),
