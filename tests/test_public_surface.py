@@ -16,11 +16,13 @@ from docs import generate
 from spanloop.testing import FinishedSpan
 from spanloop_evals._experiments.comparisons import Comparison
 from spanloop_evals._judge import Options
-from spanloop_evals._traces.model import Document, Message, ToolCall
+from spanloop_evals._traces.model import Attachment, Document, Message, ToolCall
 from tests.stores import *  # noqa: F403
 
 SDK = """
 Span:
+Span.instrumentation_info:
+Span.to_json: indent=
 Span.trace_id:
 Span.span_id:
 Span.set_input: value
@@ -39,7 +41,7 @@ Span.update_name: name
 Span.set_status: status description=
 Span.record_exception: exception attributes= timestamp= escaped=
 Span.end: end_time=
-agent: function= / * name= capture= flush=
+agent: function= / * name= capture= flush= exclude=
 carry: work
 context: * session_id= user_id= tags= metadata= capture= headers=
 current_span:
@@ -48,13 +50,13 @@ feedback: trace_id passed * comment= user_id=
 flush: timeout=
 headers:
 init: service= * endpoint= api_key= version= capture= redact_secrets= secret_keys= pii= mask= control_flow=
-    max_value_bytes= max_buffer_bytes= spool= exit_seconds= global_provider= instrument=
-llm: function= / * name= model= provider= capture= flush=
-retriever: function= / * name= capture= flush=
+    max_value_bytes= max_buffer_bytes= spool= exit_seconds= global_provider= instrument= share_content=
+llm: function= / * name= model= provider= capture= flush= exclude=
+retriever: function= / * name= capture= flush= exclude=
 shutdown:
 span: name
-step: function= / * name= capture= flush=
-tool: function= / * name= read_only= capture= flush=
+step: function= / * name= capture= flush= exclude=
+tool: function= / * name= read_only= capture= flush= exclude=
 variant: test arms * unit
 """
 TESTING = """
@@ -82,10 +84,11 @@ Score: passed * value= reason= category= details=
 Session: * session_id traces=
 Span: * trace_id span_id parent_id= name= kind= service= start_ns= end_ns= duration_ms= input= output= error= model=
     tool_name= tool_call_id= agent_name= input_messages= output_messages= documents= input_tokens= output_tokens=
-    cached_input_tokens= cost_usd= attributes= events= links= resource= dropped=
+    cached_input_tokens= cost_usd= attributes= events= links= resource= dropped= same_call_as=
 Trace: * trace_id name= service= version= session_id= user_id= tags= metadata= variants= origin= root_span_id=
     rootless= start_ns= duration_ms= input= output= error= error_spans= llm_calls= input_tokens= output_tokens=
     cached_input_tokens= cost_usd= calls_without_usage= calls_without_cost= spans= tool_calls= documents=
+    question= answer=
 check: case task evaluators= **options
 checks:
 compare: base new * margin=
@@ -154,8 +157,9 @@ MODULES = {
 FIELDS = """
 Options: criteria fail_criteria role examples sees threshold category guardrail version base_url api_key api_key_env
     parameters timeout_seconds max_retries max_chars price
-ToolCall: name arguments id result error read_only span_id
-Message: role content tool_calls tool_call_id
+ToolCall: name arguments id result error read_only span_id hosted
+Message: role content tool_calls tool_call_id attachments
+Attachment: kind media_type name
 Document: content id score metadata
 Comparison: verdict reason comparable base_run_id new_run_id margin overall groups cases_needed guardrail_failures
     mismatches changed_versions notes cases
@@ -212,6 +216,7 @@ CONFIG = """
 """
 ROUTES = """
 /v1/traces: POST
+/v1/logs: POST
 /api/public/otel/v1/traces: POST
 /openapi.json: GET
 /healthz: GET
@@ -346,7 +351,10 @@ def test_names_and_parameters(name):
 
 
 def test_what_users_meet_without_importing_it():
-    found = {kind.__name__: list(kind.__annotations__) for kind in (Options, ToolCall, Message, Document, Comparison)}
+    found = {
+        kind.__name__: list(kind.__annotations__)
+        for kind in (Options, ToolCall, Message, Attachment, Document, Comparison)
+    }
     assert found == pinned(FIELDS)
 
 

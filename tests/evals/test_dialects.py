@@ -4,7 +4,7 @@ import pytest
 
 import spanloop
 from spanloop_evals._traces.dialects.messages import request_messages, response_messages
-from spanloop_evals._traces.model import Document, Message, ToolCall
+from spanloop_evals._traces.model import Attachment, Document, Message, ToolCall
 from spanloop_evals._traces.reading import read_facts, read_trace
 from tests.evals.recorded import event, raw, traced
 
@@ -166,7 +166,7 @@ REQUESTS = {
 def test_every_providers_request_reads_the_same(provider):
     assert request_messages(REQUESTS[provider]) == [
         Message("system", "Be brief."),
-        Message("user", "Where?"),
+        Message("user", "Where?", attachments=[Attachment("image")] if provider == "anthropic" else []),
         Message("assistant", None, [ToolCall("find", ARGUMENTS, "c1")]),
         Message("tool", "Here", tool_call_id="c1"),
     ]

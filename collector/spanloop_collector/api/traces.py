@@ -72,6 +72,8 @@ class TraceItem(Usage):
     duration_ms: float
     input: Any
     output: Any
+    question: Any = Field(description="This turn's question, where the input holds a whole conversation")
+    answer: Any = Field(description="This turn's answer, where the output holds a whole conversation")
     error: str | None
     span_count: int
     error_spans: int

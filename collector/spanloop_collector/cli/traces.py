@@ -18,6 +18,7 @@ from spanloop_collector.cli.running import usage_errors
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client, period_seconds
 from spanloop_evals._data import preview
 from spanloop_evals._render import printable
+from spanloop_evals._traces import question_of
 
 commands = typer.Typer()
 
@@ -89,7 +90,7 @@ def _print_list(items: list[dict[str, Any]]) -> None:
         failed = sorted({score["rule"] for score in item["scores"] if score["outcome"] == "fail"})
         status = f"failed {', '.join(failed)}" if failed else "error" if item["error"] else "ok"
         cells = _line(item["name"], 30), _line(status, 30), _duration(item["duration_ms"]), _cost(item)
-        table.add_row(item["trace_id"], _time(item["start_ns"]), *cells, _line(item["input"], 60))
+        table.add_row(item["trace_id"], _time(item["start_ns"]), *cells, _line(question_of(item["input"]), 60))
     console.print(table if items else "No traces match.")
 
 

@@ -16,6 +16,7 @@ from spanloop_evals._evaluation import Outcome, Result
 MAX_ATTEMPTS = 3  # at a job whose fault may pass; a judge also retries within each
 IDLE_SECONDS = 300  # then the process's memory is given back
 NO_LONGER_MATCHES = "it no longer matches the rule, now that more of its spans have arrived"
+REPEAT = "another span records the same call, and is scored for it"
 OVER_BUDGET = "the rule's daily budget was spent"
 
 Finished = list[tuple[Job, Result]]
@@ -45,8 +46,10 @@ class Evaluating:
     def run(self, jobs: list[Job], allowance: Callable[[], Allowance]) -> Iterator[Finished]:
         """Yield results as they come. The caller stores them before it asks for more, so the allowance is current."""
         yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.due.dropped]
+        jobs = [job for job in jobs if not job.due.dropped]
+        yield [(job, self._result("skipped", REPEAT)) for job in jobs if job.is_repeat]
         # A job that was refused goes last, so that one which only it brings on cannot hold up the rest.
-        waiting = sorted((job for job in jobs if not job.due.dropped), key=lambda job: job.key in self._refused)
+        waiting = sorted((job for job in jobs if not job.is_repeat), key=lambda job: job.key in self._refused)
         while waiting:
             if (left := allowance()).is_spent:
                 for job in waiting:

@@ -122,7 +122,7 @@ class Runner:
         shared, stored, info = self._shared, self.live.stored, self.live.info
         if not sweep.backfill:
             self._due_since_ns = targets[0].settles_ns
-        jobs = jobs_for(shared.store, shared.cache, stored.project, targets, stored.level, info.parameters)
+        jobs = jobs_for(shared.store, shared.cache, targets, self.live.source.rule, info.parameters)
         allowance = (
             budget.Allowance if sweep.backfill else partial(budget.allowance, shared.store, stored, shared.shard)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from spanloop_evals._data import parse_structure, preview
+from spanloop_evals._data import names_a_problem, parse_structure, preview
 from spanloop_evals._traces import Span
 
 MAX_FIELDS = 150
@@ -19,14 +19,6 @@ PIECE_CHARACTERS = 10_000
 
 _GIST_FIELDS = 12
 _MODEL_OPERATIONS = ("chat ", "text_completion ", "generate_content ", "call_llm ")
-
-
-def unwrapped(value: Any) -> Any:
-    """What a person takes for the text of a turn: `{"question": "Why?"}` is `Why?`."""
-    value = parse_structure(value)
-    if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
-        return only
-    return value
 
 
 def is_small(value: Any) -> bool:
@@ -76,7 +68,7 @@ def gist(value: Any, limit: int = 200) -> str:
     if not isinstance(parsed, dict) or not parsed:
         return preview(value, limit)
     fields = dict(islice(parsed.items(), _GIST_FIELDS))
-    texts = [key for key, each in fields.items() if isinstance(each, str) and each.strip()]
+    texts = [key for key, each in fields.items() if isinstance(each, str) and each.strip() and not names_a_problem(key)]
     lead = preview(fields.pop(max(texts, key=lambda key: len(fields[key]))), limit) if texts else ""
     others = preview(" · ".join(f"{key}: {preview(each, limit)}" for key, each in fields.items()), limit)
     return Markup('{} <span class="muted small">{}</span>').format(lead, others) if lead and others else lead or others

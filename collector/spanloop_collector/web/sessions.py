@@ -33,7 +33,7 @@ def _listing(context: PageContext, chosen: Filter, page: int) -> Response:
         "sessions.html",
         chosen=chosen,
         sessions=[figures[each] for each in ids if each in figures],
-        questions={trace_id: trace.input for trace_id, trace in told.items()},
+        questions={trace_id: trace.question for trace_id, trace in told.items()},
         page=page,
         more=len(ids) > SESSIONS_PER_PAGE,
         services=browse.recent_services(store, project),

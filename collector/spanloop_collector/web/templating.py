@@ -17,7 +17,7 @@ from spanloop_collector.web import content, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
 from spanloop_evals._data import parse_structure, preview
 from spanloop_evals._render import counted
-from spanloop_evals._traces import history
+from spanloop_evals._traces import answer_of, history, question_of, turn_of
 from spanloop_evals.stats import wilson_interval
 
 CSRF_COOKIE = "spanloop_csrf"
@@ -69,9 +69,9 @@ templates.filters.update(
         for each in (
             *(formats.number, formats.compact, formats.percent, formats.points),
             *(formats.duration, formats.money, formats.signed, formats.iso, formats.when),
-            *(content.unwrapped, content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
+            *(content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
             content.span_title,
-            *(counted, parse_structure, preview, segment, to_ns, history),
+            *(counted, parse_structure, preview, segment, to_ns, history, question_of, answer_of, turn_of),
         )
     }
 )

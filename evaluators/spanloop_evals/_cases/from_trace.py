@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloop_evals._cases.model import Case, Context, Failure, RecordedCall, Source
 from spanloop_evals._evaluation import Result
-from spanloop_evals._traces import Span, Trace, agent_view, entry_span, outermost, parents_of
+from spanloop_evals._traces import Span, Trace, agent_view, entry_span, error_in_result, outermost, parents_of
 
 
 def case_from_trace(
@@ -68,7 +68,8 @@ def _replayed_tools(trace: Trace, entry: Span | None) -> list[Span]:
     while above and above not in around:
         around.add(above)
         above = parents.get(above)
-    return outermost([span for span in trace.spans if span.kind == "tool" and span.span_id not in around], parents)
+    tools = {span.span_id: span for span in trace.spans if span.kind == "tool" and span.span_id not in around}
+    return [tools.get(span.same_call_as or "", span) for span in outermost(list(tools.values()), parents)]
 
 
 def _flaws(span: Span | None, side: str, what: str, marks: Sequence[str] = ("cut", "redacted")) -> list[str]:
@@ -77,7 +78,7 @@ def _flaws(span: Span | None, side: str, what: str, marks: Sequence[str] = ("cut
 
 def _recorded(tool: Span) -> RecordedCall:
     name = tool.tool_name or tool.name
-    if tool.error is None:
+    if tool.error is None or error_in_result(tool.output):  # that one was returned, and not raised
         return RecordedCall(name=name, arguments=tool.input, result=tool.output)
     raised: dict[str, Any] = next((e["attributes"] for e in reversed(tool.events) if e["name"] == "exception"), {})
     kind = raised.get("exception.type") or tool.attributes.get("error.type")

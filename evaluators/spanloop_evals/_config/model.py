@@ -66,11 +66,23 @@ class Where(_Table):
     tag: Text | None = Field(None, description="One of the trace's tags.")
     kind: Kind | None = Field(None, description="The kind of span. Span rules only.")
 
-    # The store repeats these two in SQL, to find due work. A test on random traces holds the copies equal.
+    # The store repeats the two kinds of match in SQL, to find due work. A test holds the copies equal.
 
     def matches_span(self, span: Span, trace: Trace) -> bool:
         names = (span.name, span.tool_name, span.agent_name)
         return self.kind in (None, span.kind) and self._matches(names, [span], [trace])
+
+    def repeated_spans(self, trace: Trace) -> set[str]:
+        """Return the ids of the spans that record a call again, where the span that counts for it matches too."""
+        if not any(span.same_call_as for span in trace.spans):
+            return set()
+        matching = {span.span_id for span in trace.spans if self.matches_span(span, trace)}
+        return {span.span_id for span in trace.spans if span.same_call_as in matching}
+
+    def select_spans(self, trace: Trace) -> list[Span]:
+        """Return the spans that a span rule scores: those that match, with one for each call."""
+        repeated = self.repeated_spans(trace)
+        return [span for span in trace.spans if span.span_id not in repeated and self.matches_span(span, trace)]
 
     def matches_traces(self, traces: Sequence[Trace]) -> bool:
         """Tell whether one trace matches, or the traces of a session do between them."""

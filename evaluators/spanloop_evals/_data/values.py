@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +13,15 @@ import orjson
 MAX_COUNT = 2**40
 MAX_LABEL = 1024
 MAX_DEPTH = 100  # deeper JSON stays text, so that whatever walks or writes a value cannot overflow
+
+_DIGITS_AS_ZERO = bytes.maketrans(b"-123456789", b"0" * 10)
+_LONG_NUMBER = b"0" * 20
+_PROBLEM_KEY = re.compile(r"err|exception|fail|refus|warning|detail", re.IGNORECASE)
+# What the SDK records for an object that it does not read, Python's default `repr`, and producers' masks.
+_PLACEHOLDER = re.compile(
+    r"<(?:[A-Za-z_]\w*(?:\.[\w<>]+)+|generator|async_generator|coroutine|bytes|function|object|map|REDACTED)>"
+    r"|<[^\n]{1,300} at 0x[0-9a-fA-F]+>|\[REDACTED\]|\[CUT\]|__REDACTED__"
+)
 
 
 def label(value: Any) -> str | None:
@@ -65,7 +76,15 @@ def parse(value: Any) -> Any:
     except orjson.JSONDecodeError:
         return value
     may_be_deep = len(value) > 2 * MAX_DEPTH and value.count("[") + value.count("{") > MAX_DEPTH
-    return value if may_be_deep and _too_deep(parsed) else parsed
+    if may_be_deep and _too_deep(parsed):
+        return value
+    # orjson reads an integer past 64 bits as a float, which loses its last digits. It is an id, so it becomes text.
+    has_long_number = _LONG_NUMBER in value.encode().translate(_DIGITS_AS_ZERO)
+    return json.loads(value, parse_int=_integer) if has_long_number else parsed
+
+
+def _integer(digits: str) -> int | str:
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
 
 
 def _too_deep(value: Any) -> bool:
@@ -131,9 +150,36 @@ def canonical(value: Any) -> str:
         return str(value)
 
 
+def sole_text(value: Any) -> str | None:
+    """Return the text of an object such as `{"question": "Why?"}`, unless its key says that something went wrong."""
+    if not isinstance(value, dict) or len(value) != 1:
+        return None
+    ((key, text),) = value.items()
+    return text if isinstance(text, str) and not names_a_problem(key) else None
+
+
+def names_a_problem(key: Any) -> bool:
+    return _PROBLEM_KEY.match(str(key)) is not None
+
+
+def placeholder_in(value: Any, depth: int = 2) -> str | None:
+    """Return the placeholder that stands for a value which was not recorded, if the value holds no other text."""
+    if isinstance(value, str):
+        return value if len(value) < 400 and _PLACEHOLDER.fullmatch(value) else None
+    if not depth or not isinstance(value, (list, dict)):
+        return None
+    found = None
+    for each in value.values() if isinstance(value, dict) else value:
+        # Flask's `return response, 200` has a number beside it, but a number in an object is content.
+        is_status = isinstance(value, list) and type(each) is int
+        if each and not is_status and not (found := placeholder_in(each, depth - 1)):
+            return None
+    return found
+
+
 def preview(value: Any, limit: int = 200) -> str:
     """Return one line for a list or a reason. `{"question": "Why?"}` reads `Why?`."""
-    if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
+    if (only := sole_text(value)) is not None:
         value = only
     line = " ".join(text_of(value).split(maxsplit=limit)[:limit])
     return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from spanloop._scope import origin
 from spanloop._values import clean_text
+from spanloop_evals._data import placeholder_in
 from spanloop_evals._evaluation.definition import Evaluator, Score
 from spanloop_evals._evaluation.subjects import Subject
 from spanloop_evals._evaluation.threads import call
@@ -77,6 +78,17 @@ async def _own_result(evaluator: Evaluator, subject: Subject, timeout_seconds: f
     names = [name for name in evaluator.parameters if getattr(subject, name) is not None]
     if missing := sorted(evaluator.required.difference(names)):
         return _result(evaluator, "skipped", reason=f"there is no {' or '.join(missing)} to evaluate")
+    # An evaluator that cannot see a value never passes. One that has more to look at may still find a failure.
+    unseen = [name for name in ("input", "output") if name in names and placeholder_in(getattr(subject, name))]
+    if unseen:
+        reason = _not_recorded(unseen[0], getattr(subject, unseen[0]))
+        if not evaluator.required.intersection(unseen):
+            hidden: dict[str, Any] = dict.fromkeys(unseen)
+            result = await _own_result(evaluator, replace(subject, **hidden), timeout_seconds)
+            # It is the output that is judged, so a verdict that was reached without the input stands.
+            if result.outcome in ("fail", "error") or unseen == ["input"]:
+                return result
+        return _result(evaluator, "skipped", reason=reason)
     # A task of its own tells our caller's cancellation from one that the evaluator let out.
     task = asyncio.ensure_future(_run(evaluator, subject, names))
     try:
@@ -88,6 +100,13 @@ async def _own_result(evaluator: Evaluator, subject: Subject, timeout_seconds: f
     if task.cancelled():
         return _result(evaluator, "error", reason="the evaluator was cancelled from within")
     return task.result()
+
+
+def _not_recorded(name: str, value: Any) -> str:
+    return (
+        f"the {name} was recorded only as the placeholder {placeholder_in(value)}; "
+        f"record its content with spanloop.current_span().set_{name}(...)"
+    )
 
 
 async def _run(evaluator: Evaluator, subject: Subject, names: list[str]) -> Result:

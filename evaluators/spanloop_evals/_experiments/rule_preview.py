@@ -47,8 +47,7 @@ def _targets_in_trace(
         return
     earlier = earlier_turns(source, [trace])[trace_id] if needs_earlier_turns(rule.level, parameters) else []
     if rule.level == "span":
-        spans = (span for span in trace.spans if rule.where.matches_span(span, trace))
-        yield from (EvaluationTarget("span", trace, earlier, span) for span in spans)
+        yield from (EvaluationTarget("span", trace, earlier, span) for span in rule.where.select_spans(trace))
     elif rule.where.matches_traces([trace]):
         yield EvaluationTarget("trace", trace, earlier)
 

@@ -51,9 +51,11 @@ class Scope(BaseModel):
         kind = failure.span_kind if failure.span_kind in get_args(Kind) else None
         return cls.model_validate({"level": "span", "kind": kind, "name": failure.span_name})
 
-    def picks(self, span: Span, trace: Trace) -> bool:
+    def spans_in(self, trace: Trace) -> list[Span]:
+        """Return the spans that this scope judges, without the one that an experiment puts around a turn."""
         where = Where.model_construct(kind=self.kind, name=self.name)
-        return self.level == "span" and RUN_ID not in span.attributes and where.matches_span(span, trace)
+        matching = where.select_spans(trace) if self.level == "span" else []
+        return [span for span in matching if RUN_ID not in span.attributes]
 
     def __str__(self) -> str:
         words = [self.kind, self.level, self.name and f"named {self.name}", self.tag and f"with the tag {self.tag}"]

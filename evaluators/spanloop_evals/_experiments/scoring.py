@@ -47,7 +47,8 @@ def _targets(scoped: ScopedEvaluator, case: Case, work: AgentWork) -> list[Evalu
     if case.source and case.source.trace_id and all(one.evaluator != evaluator.name for one in case.source.failures):
         scopes = [scope for scope in scopes if scope.tag is None or scope.tag in case.tags]
     levels = {scope.level for scope in scopes}
-    spans = [span for span in trace.spans if any(scope.picks(span, trace) for scope in scopes)]
+    judged = {span.span_id for scope in scopes for span in scope.spans_in(trace)}
+    spans = [span for span in trace.spans if span.span_id in judged]
     targets = [EvaluationTarget("span", trace, earlier, span) for span in spans]
     if "session" in levels and "trace" not in evaluator.required:
         targets.append(EvaluationTarget("session", trace, earlier))

@@ -12,7 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import spanloop
+from spanloop import _state
+from spanloop._chunks import joined
 from spanloop._privacy import recorded
+from spanloop._responses import body_of
 from spanloop._scope import origin
 from spanloop_evals._cases import Case
 from spanloop_evals._evaluation import call
@@ -50,7 +53,7 @@ class TaskResult:
         whole = read_trace((raw for group in groups for raw in group), prices=prices)
         duration_ms = sum(trace.duration_ms for trace in traces)
         return traces, dataclasses.replace(
-            whole, output=traces[-1].output, error=traces[-1].error, duration_ms=duration_ms
+            whole, output=traces[-1].output, answer=traces[-1].answer, error=traces[-1].error, duration_ms=duration_ms
         )
 
 
@@ -137,6 +140,8 @@ class Task:
             returned = await self.function(*args, **kwargs)
         else:
             returned = await call(_call_and_drain, context, self.function, *args, **kwargs)
+        if (body := body_of(returned)) is not None:  # a streaming response, which a server would now read
+            returned = body
         if isinstance(returned, AsyncIterator):
             return _joined([item async for item in returned])
         return await call(_call_and_drain, context, lambda: returned) if isinstance(returned, Iterator) else returned
@@ -153,4 +158,4 @@ def _call_and_drain(context: TrialContext, function: Callable[..., Any], /, *arg
 
 def _joined(items: list[Any]) -> Any:
     """Return a stream as the SDK records it."""
-    return "".join(items) if items and all(isinstance(item, str) for item in items) else items
+    return joined(items, _state.max_value_bytes)

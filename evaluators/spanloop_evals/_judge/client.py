@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanloop_evals._evaluation import EvaluatorError, call
 from spanloop_evals._judge.rubric import Rubric
+from spanloop_evals._traces import output_with_reasoning
 
 if TYPE_CHECKING:
     import ssl
@@ -191,11 +192,14 @@ def _completion(body: str, model: str) -> Completion:
         if not isinstance(content, str):  # a list of parts, with the thinking apart
             content = "".join(part["text"] for part in content if part["type"] == "text")
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-        counts = [
+        sent, received, total, cached = (
             n if type(n) is int and n >= 0 else None
-            for n in (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
-        ]
-        return Completion(content, choice.get("finish_reason"), str(whole.get("model") or model), *counts)
+            for n in (usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("total_tokens"), cached)
+        )
+        model = str(whole.get("model") or model)
+        if sent is not None and received is not None:
+            received = output_with_reasoning(model, sent, received, total)
+        return Completion(content, choice.get("finish_reason"), model, sent, received, cached)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         message = "the endpoint's answer is not a chat completion; check base_url"
         raise EvaluatorError(message, details={"reply": body[:2000]}) from None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from spanloop_evals._data import text_of
+from spanloop_evals._data import placeholder_in, text_of
 from spanloop_evals._evaluation import Subject, error_without_output
 from spanloop_evals._judge.built_in import Evidence
-from spanloop_evals._traces import Span, ToolCall, Trace
+from spanloop_evals._traces import Span, ToolCall, Trace, message_json, reply_in, turn_of
 
 # Where the GenAI conventions, OpenInference and OpenLLMetry record the tools that a model was offered.
 _OFFERED_TOOLS = re.compile(
@@ -32,9 +32,10 @@ def gather(subject: Subject, sees: Sequence[Evidence]) -> list[Section]:
     if session is not None and session.traces and subject.trace is None and subject.span is None:
         turns = [Subject(input=trace.input, output=trace.output, trace=trace) for trace in session.traces]
         sections = [Section("note", "This is a whole conversation. Judge all of its turns together.")]
+        sections += _history(turns[0]) if "input" in sees else []
     else:
         turns = [subject]
-        sections = list(_earlier_turns(subject)) if "input" in sees else []
+        sections = (_history(subject) or list(_earlier_turns(subject))) if "input" in sees else []
     for name in ("metadata", "expected"):
         if name in sees and getattr(subject, name) not in (None, {}):
             sections.append(Section(name, text_of(getattr(subject, name))))
@@ -60,12 +61,28 @@ def _earlier_turns(subject: Subject) -> Iterator[Section]:
     for trace in subject.session.traces:
         if trace.trace_id == subject.trace.trace_id:
             return
-        yield Section("earlier_turn", text_of({"input": trace.input, "output": trace.output}))
+        yield Section("earlier_turn", text_of({"input": _question(trace.input), "output": _answer(trace.output)}))
+
+
+def _history(subject: Subject) -> list[Section]:
+    """Return what came before the question, for an agent that is given the whole conversation in each turn."""
+    turn = turn_of(subject.input) if subject.span is None else None
+    return [Section("earlier_message", text_of(message_json(each))) for each in turn.earlier] if turn else []
+
+
+def _question(input: Any) -> Any:
+    if (turn := turn_of(input)) is None:
+        return input
+    return {**turn.other_arguments, "question": turn.question} if turn.other_arguments else turn.question
+
+
+def _answer(output: Any) -> Any:
+    return reply_in(output) or output
 
 
 def _turn(turn: Subject, sees: Sequence[Evidence]) -> Iterator[Section]:
     if "input" in sees and turn.input is not None:
-        yield Section("input", text_of(turn.input))
+        yield Section("input", text_of(turn.input if turn.span else _question(turn.input)))
     trace = _so_far(turn)
     if "retrieved" in sees:
         for content in dict.fromkeys(document.content for document in trace.documents if document.content):
@@ -76,8 +93,8 @@ def _turn(turn: Subject, sees: Sequence[Evidence]) -> Iterator[Section]:
             yield Section("note", "The agent called no tools.")
     elif "retrieved" in sees:
         yield from (_tool_call(call) for call in trace.tool_calls if call.result is not None or call.error)
-    if "output" in sees and turn.output is not None:
-        yield Section("output", text_of(turn.output))
+    if "output" in sees and turn.output is not None and not placeholder_in(turn.output):
+        yield Section("output", text_of(turn.output if turn.span else _answer(turn.output)))
     elif "output" in sees and (error := error_without_output(turn.output, turn.span, turn.trace)):
         yield Section("error", error)
 
@@ -91,7 +108,7 @@ def _so_far(turn: Subject) -> Trace:
     begun = {other.span_id for other in spans}
     calls = [call for call in trace.tool_calls if call.span_id in begun] if trace else []
     if span.kind == "llm":  # its choice of tools is a request, which runs after it has ended
-        calls += [call for message in span.output_messages for call in message.tool_calls]
+        calls += [call for message in span.output_messages for call in message.tool_calls if not call.hosted]
     documents = [document for other in spans for document in other.documents]
     return Trace(trace_id=span.trace_id, spans=spans, tool_calls=calls, documents=documents)
 

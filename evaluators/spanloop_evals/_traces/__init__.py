@@ -9,7 +9,10 @@ from spanloop_evals._traces.conversations import (
     session_turns,
 )
 from spanloop_evals._traces.dialects.conversation import history
+from spanloop_evals._traces.dialects.messages import message_json
+from spanloop_evals._traces.dialects.payloads import error_in_result
 from spanloop_evals._traces.dialects.tool_calls import declared_schemas, has_untraced_tools
+from spanloop_evals._traces.dialects.usage import output_with_reasoning
 from spanloop_evals._traces.entry import agent_view, entry_span, top_span
 from spanloop_evals._traces.model import Document, Session, Span, ToolCall, Trace
 from spanloop_evals._traces.prices import Prices
@@ -17,6 +20,7 @@ from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
 from spanloop_evals._traces.reading import read_facts, read_trace
 from spanloop_evals._traces.sampling import in_sample
 from spanloop_evals._traces.tree import outermost, parents_of
+from spanloop_evals._traces.turns import answer_of, question_of, reply_in, turn_of
 
 __all__ = [
     "CASE_ID",
@@ -32,17 +36,24 @@ __all__ = [
     "ToolCall",
     "Trace",
     "agent_view",
+    "answer_of",
     "declared_schemas",
     "earlier_turns",
     "entry_span",
+    "error_in_result",
     "has_untraced_tools",
     "history",
     "in_sample",
     "is_side_work",
+    "message_json",
     "outermost",
+    "output_with_reasoning",
     "parents_of",
+    "question_of",
     "read_facts",
     "read_trace",
+    "reply_in",
     "session_turns",
     "top_span",
+    "turn_of",
 ]

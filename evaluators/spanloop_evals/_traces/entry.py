@@ -11,6 +11,7 @@ from dataclasses import replace
 from spanloop_evals._traces.dialects.conversation import question_and_answer
 from spanloop_evals._traces.model import Span, Trace
 from spanloop_evals._traces.tree import outermost, parents_of, within
+from spanloop_evals._traces.turns import add_question_and_answer
 
 
 def top_span(trace: Trace) -> Span | None:
@@ -37,7 +38,7 @@ def agent_view(trace: Trace) -> Trace:
         inside = within({agent.span_id}, (span.span_id for span in trace.spans), parents_of(trace.spans))
         question, view.output = question_and_answer(agent, [span for span in trace.spans if span.span_id in inside])
         view.input = trace.input if question is None else question
-    return view
+    return add_question_and_answer(view)
 
 
 def is_decorated(span: Span) -> bool:

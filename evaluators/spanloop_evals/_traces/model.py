@@ -19,6 +19,20 @@ class ToolCall:
     error: str | None = None
     read_only: bool = False
     span_id: str | None = None
+    hosted: bool = False  # the model's provider ran it, within the model call
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a file in a message. Its data stays in the span's attributes."""
+
+    kind: str  # image, audio, video or file
+    media_type: str | None = None
+    name: str | None = None
+
+    def __str__(self) -> str:
+        detail = self.name or self.media_type
+        return f"[{self.kind}: {detail}]" if detail else f"[{self.kind}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +41,12 @@ class Message:
     content: str | None = None
     tool_calls: list[ToolCall] = field(default_factory=list)
     tool_call_id: str | None = None
+    attachments: list[Attachment] = field(default_factory=list)
+
+    @property
+    def marked_text(self) -> str:
+        """The content, followed by a mark such as `[image: image/png]` for each attachment."""
+        return "\n".join(filter(None, [self.content, *map(str, self.attachments)]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +87,9 @@ class Span:
     links: list[dict[str, Any]] = field(default_factory=list)
     resource: dict[str, Any] = field(default_factory=dict)
     dropped: int = 0  # attributes, events and links that the producer left out
+    same_call_as: str | None = (
+        None  # the id of another span that records this tool call or model call, and counts for it
+    )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -99,6 +122,8 @@ class Trace:
     spans: list[Span] = field(default_factory=list)  # in order of start
     tool_calls: list[ToolCall] = field(default_factory=list)  # those that ran, in order of start
     documents: list[Document] = field(default_factory=list)  # everything retrieved, in order
+    question: Any = None  # this turn's, where `input` holds a whole conversation; otherwise its one text, or all of it
+    answer: Any = None  # the same for `output`
 
 
 @dataclass(slots=True, kw_only=True)

@@ -47,6 +47,7 @@ class SpanFacts:
     output_tokens: int | None = None
     cached_input_tokens: int | None = None
     cache_write_tokens: int | None = None
+    total_tokens: int | None = None  # as reported, which may include tokens that are counted nowhere else
     cost_usd: float | None = None
     session_id: str | None = None
     user_id: str | None = None

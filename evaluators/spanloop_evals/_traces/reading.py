@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from spanloop_evals._data import dig, first, label, text_of
+from spanloop_evals._data import dig, first, label, parse, text_of
 from spanloop_evals._traces.dialects import context, dialect_of, messages, sdk
 from spanloop_evals._traces.dialects.conversation import final_reply, last_user_text, question_and_answer
-from spanloop_evals._traces.dialects.payloads import read_documents
+from spanloop_evals._traces.dialects.payloads import error_in_result, read_documents
 from spanloop_evals._traces.dialects.tool_calls import executed_calls
+from spanloop_evals._traces.dialects.usage import output_with_reasoning
 from spanloop_evals._traces.model import Span, Trace
 from spanloop_evals._traces.prices import Prices
 from spanloop_evals._traces.raw import RawSpan, SpanFacts
+from spanloop_evals._traces.repeats import mark_repeated_model_calls
 from spanloop_evals._traces.totals import add_usage
 from spanloop_evals._traces.tree import outermost, parents_of
+from spanloop_evals._traces.turns import add_question_and_answer
 
 _DEFAULT_PRICES = Prices()
 _MAX_COST_USD = 1e9
@@ -33,6 +36,7 @@ def read_facts(raw: RawSpan, prices: Prices | None = None) -> SpanFacts:
     kind = facts.kind
     if kind == "tool":
         facts.tool_name = facts.tool_name or facts.name
+        facts.failed = facts.failed or _returned_error(attributes) is not None
     elif kind == "agent":
         facts.agent_name = facts.agent_name or facts.name.removeprefix("invoke_agent ")
     if facts.response_id is not None:
@@ -44,6 +48,10 @@ def read_facts(raw: RawSpan, prices: Prices | None = None) -> SpanFacts:
         facts.cost_usd = facts.cached_input_tokens = facts.cache_write_tokens = None
         return facts
     if facts.model is not None:
+        if kind == "llm" and facts.total_tokens and facts.input_tokens is not None and facts.output_tokens is not None:
+            facts.output_tokens = output_with_reasoning(
+                facts.model, facts.input_tokens, facts.output_tokens, facts.total_tokens
+            )
         cost = (prices or _DEFAULT_PRICES).cost(
             facts.model,
             facts.input_tokens or 0,
@@ -102,9 +110,10 @@ def read_trace(
     trace.input, trace.output = question_and_answer(top, read)
     parents = parents_of(read)
     add_usage(trace, facts, parents)
+    mark_repeated_model_calls(read, facts)
     # A retriever inside another is a stage of it: the agent saw only what the outer one returned.
     trace.documents = [d for span in outermost([s for s in read if s.documents], parents) for d in span.documents]
-    return trace
+    return add_question_and_answer(trace)
 
 
 class _NoPrices(Prices):
@@ -167,9 +176,9 @@ def _complete(span: Span) -> None:
         span.input_messages = span.input_messages or messages.request_messages(span.input)
         span.output_messages = span.output_messages or messages.response_messages(span.output)
         if span.input_messages:
-            span.input = [messages.as_json(message) for message in span.input_messages]
-        if any(message.tool_calls for message in span.output_messages):
-            span.output = [messages.as_json(message) for message in span.output_messages]
+            span.input = [messages.message_json(message) for message in span.input_messages]
+        if any(not call.hosted for message in span.output_messages for call in message.tool_calls):
+            span.output = [messages.message_json(message) for message in span.output_messages]
         elif span.output_messages:
             span.output = final_reply(span.output_messages)
         return
@@ -181,6 +190,13 @@ def _complete(span: Span) -> None:
         span.documents = read_documents(span.output)
 
 
+def _returned_error(attributes: dict[str, Any]) -> str | None:
+    """Return the message of a tool that reported its failure in its result, as MCP's do."""
+    result = first(attributes, "gen_ai.tool.call.result", "output.value")
+    is_marked = isinstance(result, str) and ('"isError"' in result or '"is_error"' in result)
+    return error_in_result(parse(result)) if is_marked else None
+
+
 def _error(raw: RawSpan) -> str:
     exception: Any = next((e.get("attributes", {}) for e in reversed(raw.events) if e.get("name") == "exception"), {})
     kind = text_of(dig(exception, "exception.type") or raw.attributes.get("error.type"))
@@ -189,6 +205,7 @@ def _error(raw: RawSpan) -> str:
         or raw.status_message.partition("Traceback (most recent call last)")[0].strip()
         or first(raw.attributes, "error.message", "langfuse.observation.status_message")
         or raw.status_message.strip().rpartition("\n")[2]
+        or _returned_error(raw.attributes)
     )
     if message.startswith(kind.rpartition(".")[2] + ":"):
         return message

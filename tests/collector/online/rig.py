@@ -54,7 +54,10 @@ def reference(output, expected):
 def of_span(span):
     return True
 '''
-FAST = Intervals(tick=0.05, sweep=0.1, recheck=2, activity=0.1, config=0.1, budget=0.3, alerts=0.2, retry=0.2)
+# The last sweep would go over a shared collector's traffic again, in the midst of later tests, so it waits longer.
+FAST = Intervals(
+    overlap=600, tick=0.05, sweep=0.1, recheck=2, activity=0.1, config=0.1, budget=0.3, alerts=0.2, retry=0.2
+)
 QUICK = "[online]\nquiet_seconds = 0.2\nrootless_quiet_seconds = 2\nsession_quiet_seconds = 0.5\n"
 
 

@@ -46,6 +46,8 @@ class ListedTrace:
     cost_usd: float | None
     input: Any
     output: Any
+    question: Any
+    answer: Any
     error: str | None
     scores: list[StoredScore]
 
@@ -70,7 +72,8 @@ def list_traces(
         row |= {"variants": {test: arm for test, arm, *_ in row["variants"]}, "rootless": bool(row["rootless"])}
         error = next((span.error for span in trace.spans if span.span_id == span_ids[trace.trace_id][0]), None)
         its_scores = scores.get(trace.trace_id, [])
-        found.append(ListedTrace(**row, input=trace.input, output=trace.output, error=error, scores=its_scores))
+        row |= {"input": trace.input, "output": trace.output, "question": trace.question, "answer": trace.answer}
+        found.append(ListedTrace(**row, error=error, scores=its_scores))
     return found
 
 

@@ -8,7 +8,17 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from spanloop_evals._traces.dialects import adk, genai, langfuse, logfire, mlflow, openinference, sdk, traceloop, vercel
+from spanloop_evals._traces.dialects import (
+    adk,
+    langfuse,
+    logfire,
+    mlflow,
+    openinference,
+    sdk,
+    traceloop,
+    unmarked,
+    vercel,
+)
 from spanloop_evals._traces.model import Span
 from spanloop_evals._traces.raw import RawSpan, SpanFacts
 
@@ -40,4 +50,4 @@ def dialect_of(attributes: dict[str, Any]) -> Dialect:
     for marker in _MARKERS:
         if marker in attributes:
             return _MARKERS[marker]
-    return genai
+    return unmarked

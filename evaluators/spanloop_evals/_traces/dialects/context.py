@@ -16,7 +16,7 @@ _SESSION = (
     "langfuse.session.id",
     "gcp.vertex.agent.session_id",
     "mlflow.trace.session",
-    *(prefix + name for prefix in _APPLICATION_PREFIXES for name in _SESSION_NAMES),
+    *(prefix + name for prefix in (*_APPLICATION_PREFIXES, "langsmith.metadata.") for name in _SESSION_NAMES),
 )
 _USER = (
     "user.id",
@@ -24,17 +24,20 @@ _USER = (
     "langfuse.user.id",
     "mlflow.trace.user",
     "kagent.user_id",
-    *(prefix + name for prefix in _APPLICATION_PREFIXES for name in _USER_NAMES),
+    *(prefix + name for prefix in (*_APPLICATION_PREFIXES, "langsmith.metadata.") for name in _USER_NAMES),
 )
 _TAGS = ("spanloop.tags", "tag.tags", "langfuse.trace.tags", "ai.telemetry.metadata.tags")
 KEYS = frozenset((*_SESSION, *_USER, *_TAGS, "spanloop.variants", "spanloop.origin", "metadata"))
+_BOOKKEEPING = ("langgraph_", "checkpoint_", "ls_", "lc_")  # what LangChain adds to a run's metadata
 # Grouping on a placeholder would merge strangers' sessions.
 _PLACEHOLDERS = ("[Scrubbed due to", "[REDACTED]", "__REDACTED__")
 
 
 def read_context(attributes: dict[str, Any], facts: SpanFacts) -> None:
     present = KEYS.intersection(attributes)
-    facts.session_id = _identity(attributes, present, _SESSION)
+    facts.session_id = _identity(attributes, present, _SESSION) or facts.session_id
+    if "openinference.span.kind" in attributes:  # `spanloop.context` wins over the framework's own idea of a session
+        facts.session_id = _identity(attributes, present, ("gen_ai.conversation.id",)) or facts.session_id
     facts.user_id = _identity(attributes, present, _USER)
     if "metadata" in present and facts.kind == "agent":
         metadata = as_dict(attributes["metadata"])
@@ -62,7 +65,8 @@ def _identity(attributes: dict[str, Any], present: frozenset[str], keys: tuple[s
 
 
 def read_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
-    metadata = dict(as_dict(attributes.get("metadata")))
+    given = as_dict(attributes.get("metadata"))
+    metadata = {key: value for key, value in given.items() if not key.startswith(_BOOKKEEPING)}
     for prefix in (*_APPLICATION_PREFIXES, "langfuse.trace.metadata."):
         metadata |= under(attributes, prefix)
     return metadata | as_dict(attributes.get("spanloop.metadata"))

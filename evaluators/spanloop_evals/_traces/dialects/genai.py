@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloop_evals._data import as_list, count, dig, first, indexed, label, number, parse, parse_structure
+from spanloop_evals._data import as_dict, as_list, count, dig, first, indexed, label, number, parse, parse_structure
 from spanloop_evals._traces.dialects import messages
 from spanloop_evals._traces.dialects.payloads import read_documents
 from spanloop_evals._traces.dialects.usage import set_usage
@@ -89,9 +89,16 @@ def content(raw: RawSpan, span: Span) -> None:
     if span.kind == "tool":
         _tool(raw, attributes, span)
         return
+    if span.kind != "llm":  # LangSmith writes any run's input and output under the names of a model's
+        given, returned = (as_dict(attributes.get(key)) for key in ("gen_ai.prompt", "gen_ai.completion"))
+        if given and "role" not in given:
+            fill(span, given, returned or None)
+            if span.kind == "retriever":
+                span.documents = span.documents or read_documents(returned)
+            return
     if span.kind == "retriever":
         span.documents = span.documents or read_documents(attributes.get("gen_ai.retrieval.documents"))
-        _fill(span, attributes.get("gen_ai.retrieval.query.text"), parse(attributes.get("gen_ai.retrieval.documents")))
+        fill(span, attributes.get("gen_ai.retrieval.query.text"), parse(attributes.get("gen_ai.retrieval.documents")))
     asked, answered = _from_events(raw)
     span.input_messages = span.input_messages or messages.with_system(
         parse_structure(attributes.get("gen_ai.system_instructions")),
@@ -103,12 +110,13 @@ def content(raw: RawSpan, span: Span) -> None:
         or answered
         or _any_agent_reply(attributes.get("gen_ai.output"))
     )
-    _fill(span, None, parse_structure(attributes.get("final_result")))
+    fill(span, None, parse_structure(attributes.get("final_result")))
     if span.kind == "agent" and raw.scope.get("name") == "strands.telemetry.tracer" and span.output_messages:
-        _fill(span, None, (span.output_messages[-1].content or "").removesuffix("\n") or None)  # which it adds
+        fill(span, None, (span.output_messages[-1].content or "").removesuffix("\n") or None)  # which it adds
 
 
-def _fill(span: Span, input: Any, output: Any) -> None:
+def fill(span: Span, input: Any, output: Any) -> None:
+    """Set the span's input and output, where it has none yet."""
     if span.input is None:
         span.input = input
     if span.output is None:
@@ -117,7 +125,10 @@ def _fill(span: Span, input: Any, output: Any) -> None:
 
 def _listed(attributes: dict[str, Any], key: str, old_key: str, role: str) -> list[Message]:
     if (value := first(attributes, key, old_key)) is not None:
-        return messages.read_messages(parse_structure(value), role)
+        value = parse_structure(value)
+        if isinstance(value, dict) and value.keys() & {"messages", "generations", "choices"}:  # a whole body
+            return messages.request_messages(value) if role == "user" else messages.response_messages(value)
+        return messages.read_messages(value, role)
     flattened = [
         {"role": item.get("role", role), "content": _blocks(item.get("content"))}
         | {"tool_calls": indexed(item, "tool_calls."), "tool_call_id": item.get("tool_call_id")}
@@ -147,7 +158,9 @@ def _from_events(raw: RawSpan) -> tuple[list[Message], list[Message]]:
             asked += messages.from_parts(_MESSAGE_EVENTS[name], _blocks(fields.get("content")), calls, fields.get("id"))
         elif name == "gen_ai.choice":
             message = fields.get("message")
-            if messages.role_of(whole := parse_structure(message)):
+            if isinstance(message, dict):  # as the body of a log record has it, where the role may be left out
+                answered += messages.read_messages([{"role": "assistant", "content": None} | message], "assistant")
+            elif messages.role_of(whole := parse_structure(message)):
                 answered += messages.read_messages([whole], "assistant")
             else:
                 answered += messages.from_parts("assistant", _blocks(message))
@@ -177,9 +190,9 @@ def _any_agent_reply(output: Any) -> list[Message]:
 def _tool(raw: RawSpan, attributes: dict[str, Any], span: Span) -> None:
     if (call_id := attributes.get("gen_ai.tool.call.id")) != "<not specified>":  # ADK's, for a call that failed
         span.tool_call_id = span.tool_call_id or label(call_id)
-    arguments = first(attributes, "gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments")
-    result = first(attributes, "gen_ai.tool.call.result", "gen_ai.output", "tool_response")
-    _fill(span, parse(arguments), messages.unwrap_result(parse(result)))
+    arguments = first(attributes, "gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "gen_ai.prompt")
+    result = first(attributes, "gen_ai.tool.call.result", "gen_ai.output", "tool_response", "gen_ai.completion")
+    fill(span, parse(arguments), messages.unwrap_result(parse(result)))
     # Strands writes a tool's arguments and result as messages, in either of two ways.
     asked = dig(parse(attributes.get("gen_ai.input.messages")), 0, "parts", 0, "arguments")
     answered = dig(parse(attributes.get("gen_ai.output.messages")), 0, "parts", 0, "response")
@@ -188,4 +201,4 @@ def _tool(raw: RawSpan, attributes: dict[str, Any], span: Span) -> None:
             asked = dig(event, "attributes", "content")
         elif event.get("name") == "gen_ai.choice":
             answered = dig(event, "attributes", "message")
-    _fill(span, parse(asked), messages.unwrap_result(parse(answered)))
+    fill(span, parse(asked), messages.unwrap_result(parse(answered)))

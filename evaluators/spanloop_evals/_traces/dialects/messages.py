@@ -5,10 +5,14 @@ Dialects pass their providers' shapes on, so the shape is told from the value an
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from spanloop._values import CUT
 from spanloop_evals._data import as_list, dig, first, label, parse, parse_structure, text_of
-from spanloop_evals._traces.model import Message, ToolCall
+from spanloop_evals._traces.dialects.parts import attachment_of, hosted_call, is_hosted_result
+from spanloop_evals._traces.dialects.payloads import from_repr
+from spanloop_evals._traces.model import Attachment, Message, ToolCall
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -35,6 +39,8 @@ def request_messages(request: Any) -> list[Message]:
 def response_messages(response: Any) -> list[Message]:
     """Return the messages of a response body, of one message, or of a bare answer."""
     response = parse_structure(response)
+    if dig(response, 0, "object") == "response":  # the OpenAI Agents SDK puts a streamed response in a list
+        response = response[0]
     if isinstance(response, dict) and "role" not in response:
         choices = as_list(first(response, "choices", "candidates")) or as_list(dig(response, "generations", 0))
         if choices:
@@ -57,7 +63,9 @@ def read_messages(value: Any, default_role: str) -> list[Message]:
     messages: list[Message] = []
     for item in value if isinstance(value, list) else [value]:
         item = _unwrap(item)
-        if isinstance(item, str):
+        if item == CUT:
+            messages.append(Message("system", "[Messages were left out here when this was recorded.]"))
+        elif isinstance(item, str):
             messages += from_parts(default_role, item)
         elif isinstance(item, list):
             messages += from_parts(role, item[1]) if (role := role_of(item)) else []
@@ -65,7 +73,9 @@ def read_messages(value: Any, default_role: str) -> list[Message]:
             calls = as_list(item.get("tool_calls")) or ([call] if (call := item.get("function_call")) else [])
             messages += from_parts(role, first(item, "parts", "content", "refusal"), calls, item.get("tool_call_id"))
         elif isinstance(item, dict):  # a bare part, as in OpenAI's Responses
-            messages += from_parts("assistant" if item.get("type") in _CALL else default_role, [item])
+            messages += from_parts(
+                "assistant" if item.get("type") in _CALL or hosted_call(item) else default_role, [item]
+            )
     return messages
 
 
@@ -93,6 +103,7 @@ def from_parts(role: str, parts: Any, requested: list[Any] | None = None, call_i
     texts: list[str] = []
     calls: list[ToolCall] = []
     results: list[Message] = []
+    attachments: list[Attachment] = []
     for part in parts if isinstance(parts, list) else [parts]:
         if not isinstance(part, dict):
             texts.append(text_of(part))
@@ -101,6 +112,13 @@ def from_parts(role: str, parts: Any, requested: list[Any] | None = None, call_i
         elif result := _inner(part, _RESULT, "toolResult", "function_response", "functionResponse"):
             value = unwrap_result(first(result, "response", "result", "content", "output"))
             results.append(Message("tool", text_of(value), tool_call_id=_call_id(result)))
+        elif hosted := hosted_call(part):
+            calls.append(hosted)
+        elif is_hosted_result(part):
+            id, value = _call_id(part), first(part, "server_tool_call_response", "response", "content")
+            calls = [replace(call, result=value) if call.hosted and call.id == id else call for call in calls]
+        elif attachment := attachment_of(part):
+            attachments.append(attachment)
         elif part.get("type") in _TEXT and not part.get("thought"):
             texts.append(text_of(first(part, "text", "content", "refusal")))
     if requested and not calls:
@@ -108,7 +126,9 @@ def from_parts(role: str, parts: Any, requested: list[Any] | None = None, call_i
     text = "\n".join(filter(None, texts)) or None
     if role == "tool" and not results:
         text = text or text_of(parts)
-    return [*results, Message(role, text, calls, label(call_id))] if text or calls else results
+    return (
+        [*results, Message(role, text, calls, label(call_id), attachments)] if text or calls or attachments else results
+    )
 
 
 def _inner(part: dict[str, Any], types: tuple[str, ...], *wrappers: str) -> dict[str, Any] | None:
@@ -136,17 +156,26 @@ def unwrap_result(value: Any) -> Any:
         if block.keys() == {"json"}:
             return block["json"]
     if isinstance(value, dict):
+        if value.keys() == {"type", "text"} and value["type"] == "text":
+            return parse_structure(value["text"])
+        if {"tool_name", "raw_output"} <= value.keys():  # LlamaIndex's
+            return value["raw_output"]
+        if value.keys() == {"output"} and dig(_unwrap(value["output"]), "tool_call_id"):
+            return unwrap_result(value["output"])
         if value.keys() == {"type", "value"} and value["type"] in ("json", "text", "error-text", "error-json"):
             return value["value"]
         if "tool_call_id" in (fields := _unwrap(value)) and "content" in fields:
-            return parse_structure(fields["content"])
-    return value
+            content = parse_structure(fields["content"])
+            return unwrap_result(content) if isinstance(content, list) else from_repr(content)
+    return from_repr(value)
 
 
-def as_json(message: Message) -> dict[str, Any]:
+def message_json(message: Message) -> dict[str, Any]:
     value: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         value["tool_calls"] = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls]
+    if message.attachments:
+        value["attachments"] = list(map(str, message.attachments))
     if message.tool_call_id:
         value["tool_call_id"] = message.tool_call_id
     return value

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 from typing import Any
 
-from spanloop_evals._data import as_dict, dig, indexed, label, number, parse, parse_structure, text_of, under
+from spanloop_evals._data import as_dict, dig, indexed, label, number, parse, parse_structure, under
 from spanloop_evals._traces.dialects import genai, messages
-from spanloop_evals._traces.dialects.payloads import read_documents
+from spanloop_evals._traces.dialects.parts import attachment_of
+from spanloop_evals._traces.dialects.payloads import call_arguments, from_repr, read_documents
 from spanloop_evals._traces.dialects.usage import response_id, set_usage
 from spanloop_evals._traces.model import Message, Span
 from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
@@ -20,8 +20,8 @@ _KINDS: dict[str, Kind] = {
     "RETRIEVER": "retriever",
     "EMBEDDING": "other",
 }
-_MAX_REPR = 20_000
 _LANGCHAIN = "openinference.instrumentation.langchain"
+_OPENAI_AGENTS = "openinference.instrumentation.openai_agents"
 _STREAM_TWINS = (_LANGCHAIN, "openinference.instrumentation.openai")  # used together, each reports the call
 
 
@@ -32,6 +32,12 @@ def facts(raw: RawSpan, facts: SpanFacts) -> None:
         genai.facts(raw, facts)
         return
     facts.kind = kind = _KINDS.get(marked) or _KINDS.get(marked.upper(), "step")
+    if raw.scope.get("name") == _LANGCHAIN:
+        facts.kind = kind = _langchain_kind(raw, kind)
+    elif kind == "tool" and raw.scope.get("name") == _OPENAI_AGENTS and "tool.name" not in raw.attributes:
+        facts.kind = kind = "step"  # a handoff, which runs nothing
+    elif kind == "llm" and "._" in raw.name and "llm.input_messages.0.message.role" not in raw.attributes:
+        facts.kind = kind = "step"  # a private method of a model's class, which only prepares the call
     if kind == "tool":
         facts.tool_name = label(get("tool.name") or get("gen_ai.tool.name"))
         return
@@ -60,6 +66,19 @@ def facts(raw: RawSpan, facts: SpanFacts) -> None:
         facts.response_id = _reply_digest(raw.attributes)
     elif type(output := get("output.value")) is str and '"id"' in output:
         facts.response_id = _response_id(as_dict(output))
+
+
+def _langchain_kind(raw: RawSpan, marked: Kind) -> Kind:
+    """Correct the instrumentor, which takes any run with "agent" in its name for an agent, and no graph for one."""
+    if marked == "agent" and "tool.name" in raw.attributes:
+        return "tool"
+    text = raw.attributes.get("metadata")
+    if marked != "step" or type(text) is not str or '"ls_integration"' not in text:
+        return marked
+    # Every run inside a graph names its node. A graph inside another is known by its name.
+    is_outermost = '"langgraph_node"' not in text and ('"langgraph"' in text or "create_agent" in text)
+    is_named = raw.name == "LangGraph" or ("lc_agent_name" in text and as_dict(text).get("lc_agent_name") == raw.name)
+    return "agent" if is_outermost or is_named else marked
 
 
 def _response_id(response: dict[str, Any]) -> str | None:
@@ -100,7 +119,7 @@ def content(raw: RawSpan, span: Span) -> None:
             "lc_tool_call_id"
         )
         span.tool_call_id = label(attributes.get("tool.id") or attributes.get("tool_call.id") or in_langchain)
-        span.input, span.output = _from_repr(span.input), messages.unwrap_result(span.output)
+        span.input, span.output = call_arguments(from_repr(span.input)), messages.unwrap_result(span.output)
         if raw.scope.get("name") == _LANGCHAIN and isinstance(span.output, dict) and span.output.keys() == {"output"}:
             span.output = span.output["output"]
     genai.content(raw, span)
@@ -109,16 +128,6 @@ def content(raw: RawSpan, span: Span) -> None:
 def _value(attributes: dict[str, Any], side: str) -> Any:
     value = attributes.get(f"{side}.value")
     return parse(value) if attributes.get(f"{side}.mime_type") == "application/json" else parse_structure(value)
-
-
-def _from_repr(value: Any) -> Any:
-    """Parse a tool's arguments, which LangChain gives as Python's `repr` of a dict."""
-    if not isinstance(value, str) or not value.startswith("{'") or len(value) > _MAX_REPR:
-        return value
-    try:
-        return as_dict(text_of(ast.literal_eval(value))) or value
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return value
 
 
 def _messages(attributes: dict[str, Any], prefix: str, role: str) -> list[Message]:
@@ -132,9 +141,13 @@ def _messages(attributes: dict[str, Any], prefix: str, role: str) -> list[Messag
         items.append(
             {
                 "role": item.get("message.role", role),
-                "content": item.get("message.content") or [part for part in parts if "text" in part] or None,
+                "content": item.get("message.content") or [part for part in parts if _is_shown(part)] or None,
                 "tool_calls": calls,
                 "tool_call_id": item.get("message.tool_call_id"),
             }
         )
     return messages.read_messages(items, role)
+
+
+def _is_shown(part: dict[str, Any]) -> bool:
+    return "text" in part or attachment_of(part) is not None

@@ -2,21 +2,55 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from typing import Any
 
-from spanloop_evals._data import as_dict, dig, first, label, number, parse_structure, text_of
+from spanloop_evals._data import as_dict, as_list, dig, first, label, number, parse, parse_structure, text_of
 from spanloop_evals._traces.model import Document
 
 _CONTENT = ("content", "page_content", "text")
+_MAX_REPR_CHARS = 100_000
+_OBJECT_REPR = re.compile(r"[A-Z]\w*\((?:\w+=|\)\Z)|<[^\n]{1,300} at 0x[0-9a-fA-F]+>\Z")
 
 
 def call_arguments(value: Any) -> Any:
-    """Unwrap `{"args": [...], "kwargs": {...}}` to the keywords or the one positional argument, if that is all."""
-    if not isinstance(value, dict) or value.keys() != {"args", "kwargs"} or not isinstance(value["args"], list):
+    """Unwrap `{"args": [...], "kwargs": {...}}` to the keywords or the one positional argument, if that is all.
+
+    The envelope may lack `args`, and may hold a framework's own flags.
+    """
+    if not isinstance(value, dict) or not isinstance(kwargs := value.get("kwargs"), dict):
         return value
-    if not value["args"]:
-        return value["kwargs"]
-    return value["args"][0] if len(value["args"]) == 1 and not value["kwargs"] else value
+    args, flags = value.get("args", []), [value[key] for key in value.keys() - {"args", "kwargs"}]
+    if not isinstance(args, list) or (flags and ("args" not in value or any(type(f) is not bool for f in flags))):
+        return value
+    if not args:
+        return kwargs
+    return args[0] if len(args) == 1 and not kwargs else value
+
+
+def from_repr(value: Any) -> Any:
+    """Parse text that is Python's `repr` of a dict or a list of them. Anything else is returned as it is."""
+    if not isinstance(value, str) or not value.startswith(("{'", "[{'")) or len(value) > _MAX_REPR_CHARS:
+        return value
+    try:
+        literal = ast.literal_eval(value)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+    parsed = parse(text_of(literal))
+    return parsed if isinstance(parsed, dict | list) else value
+
+
+def is_object_repr(value: Any) -> bool:
+    """Tell whether a value is the `repr` of a framework's own object, such as `StopEvent(result=...)`."""
+    return isinstance(value, str) and _OBJECT_REPR.match(value) is not None
+
+
+def error_in_result(result: Any) -> str | None:
+    """Return the message of a tool's result that MCP marks as an error, or None for any other result."""
+    if not isinstance(result, dict) or "content" not in result or first(result, "isError", "is_error") is not True:
+        return None
+    return "\n".join(text_of(dig(part, "text")) for part in as_list(result["content"])).strip() or "error"
 
 
 def read_documents(value: Any) -> list[Document]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from spanloop._genai import with_messages
 from spanloop_evals._data import parse
 from spanloop_evals._traces.dialects import genai
 from spanloop_evals._traces.model import Span
@@ -28,6 +29,6 @@ def restore_exact(raw: RawSpan, span: Span) -> None:
     if span.kind == "tool" and is_ours(raw):
         keys = ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
     if keys[0] in raw.attributes:
-        span.input = parse(raw.attributes[keys[0]])
+        span.input = with_messages(parse(raw.attributes[keys[0]]), raw.attributes.get("gen_ai.input.messages"))
     if keys[1] in raw.attributes:
         span.output = parse(raw.attributes[keys[1]])

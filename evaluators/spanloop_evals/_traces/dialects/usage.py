@@ -15,6 +15,7 @@ def set_usage(
         return
     facts.input_tokens = sent = count(sent)
     facts.output_tokens = received = count(received)
+    facts.total_tokens = count(total)
     if cached is None and written is None:
         return
     facts.cached_input_tokens = cached = count(cached)
@@ -38,10 +39,21 @@ def set_usage_object(facts: SpanFacts, usage: dict[str, Any], *, cache_apart: bo
     if total is None and cache_apart and "prompt_tokens" not in usage:
         total = sum(part or 0 for part in (sent, received, cached, written))
     details = first(usage, "prompt_tokens_details", "input_tokens_details")
+    reported_total = total
     if cached is None:
         cached = dig(details, "cached_tokens")
         total = total if written else None
     set_usage(facts, sent, received, cached, dig(details, "cache_write_tokens") if written is None else written, total)
+    facts.total_tokens = count(reported_total)
+
+
+def output_with_reasoning(model: str, sent: int, received: int, total: int | None) -> int:
+    """Return the output tokens, with any reasoning tokens that were reported in the total alone, as Gemini's are.
+
+    For Anthropic's and Amazon's models, what the total has beyond the two counts is the cache.
+    """
+    counts_cache_apart = any(name in model.lower() for name in ("claude", "anthropic", "nova"))
+    return received if total is None or counts_cache_apart else max(received, total - sent)
 
 
 def response_id(response: Any) -> Any:
