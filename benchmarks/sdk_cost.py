@@ -21,12 +21,15 @@ import sys
 import threading
 import time
 import timeit
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 from statistics import median
 
 BURSTS, CALLS = 24, 250  # a flush follows each burst, so that no SDK's queue overflows
+CONVERSATIONS, CALLS_IN_EACH = 8, 40
 NO_TELEMETRY = {
+    "LANGSMITH_TRACING": "false",
     "DO_NOT_TRACK": "1",
     "PHOENIX_TELEMETRY_ENABLED": "false",
     "TRACELOOP_TELEMETRY": "false",
@@ -47,13 +50,18 @@ def find_order(order_id, options):
 ARGUMENTS = ("B-2210", {"fields": ["status", "items"], "locale": "en-GB"})
 
 
-def by_hand(url):
+def host_provider(url):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces")))
+    return provider
+
+
+def by_hand(url):
+    provider = host_provider(url)
     tracer = provider.get_tracer("benchmark")
 
     def traced(order_id, options):
@@ -71,6 +79,15 @@ def with_spanloop(url):
 
     spanloop.init(service="benchmark", endpoint=url)
     return spanloop.tool(find_order), spanloop.flush
+
+
+def beside_a_host(url):
+    """The host's provider exports too, so each call makes two spans: ours, and its copy without content."""
+    from opentelemetry import trace
+
+    trace.set_tracer_provider(provider := host_provider(url))
+    traced, flush = with_spanloop(url)
+    return traced, lambda: flush() and provider.force_flush()
 
 
 def with_langfuse(url):
@@ -106,6 +123,7 @@ def with_traceloop(url):
 SDKS = {  # the distribution that gives its version, and its set-up
     "by hand": ("opentelemetry-sdk", by_hand),
     "spanloop": ("spanloop", with_spanloop),
+    "spanloop beside a host": ("spanloop", beside_a_host),
     "langfuse": ("langfuse", with_langfuse),
     "logfire": ("logfire", with_logfire),
     "phoenix": ("arize-phoenix-otel", with_phoenix),
@@ -133,6 +151,63 @@ def measure(name, url):
     durations = [duration for _ in range(BURSTS) for duration in burst()]
     cpu = (time.process_time() - cpu) / len(durations)
     return {"version": version(distribution), "start": start_seconds, "caller": median(durations), "cpu": cpu}
+
+
+def conversation(number):
+    """Yield the history of each call of one conversation, as it grows from about 160 KB to 240 KB."""
+    messages = [{"role": "system", "content": "Help with orders. Never ask for a password or a card's security key."}]
+    for turn in range(120):
+        label, call_id = f"{number}-{turn}", f"call_{number}_{turn}"
+        call = {
+            "id": call_id,
+            "type": "function",
+            "function": {"name": "find_order", "arguments": f'{{"id": "{label}"}}'},
+        }
+        order = {**find_order(label, None), "passenger": "Ada", "tracking": f"https://example.com/track/{label}"}
+        messages += [
+            {"role": "user", "content": f"Question {label}. " + "Where is my parcel, and when will it come? " * 8},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call_id, "content": json.dumps(order)},
+            {"role": "assistant", "content": f"Answer {label}. " + "It has passed the depot – it’s on its way. " * 12},
+        ]
+        if turn >= 80:
+            yield messages
+
+
+def measure_history(name, url):
+    """Time a model call whose argument is a long history. The first call of each conversation is all new text."""
+
+    def complete(messages):
+        return "It is on its way."
+
+    if name == "spanloop":
+        import spanloop
+
+        spanloop.init(service="benchmark", endpoint=url)
+        traced, flush = spanloop.llm(complete), spanloop.flush
+    else:
+        provider = host_provider(url)
+        tracer, flush = provider.get_tracer("benchmark"), provider.force_flush
+
+        def traced(messages):
+            with tracer.start_as_current_span("complete") as span:
+                span.set_attribute("input", json.dumps({"messages": messages}))
+                span.set_attribute("output", json.dumps(complete(messages)))
+
+    def converse(number):
+        durations = []
+        for messages in conversation(number):
+            before = time.perf_counter()
+            traced(messages)
+            durations.append(time.perf_counter() - before)
+            if len(durations) % 10 == 0:
+                flush()
+        return durations
+
+    converse(0)
+    cpu = time.process_time()
+    durations = [duration for number in range(1, CONVERSATIONS) for duration in converse(number)]
+    return {"caller": median(durations), "cpu": (time.process_time() - cpu) / len(durations)}
 
 
 def measure_idle():
@@ -217,36 +292,47 @@ def count_spans(bodies):
     )
 
 
-def in_child(python, job, *arguments):
+@contextmanager
+def keeping_requests():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Keeper) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def in_child(python, job, *arguments, program=__file__):
     settings = ("OTEL_", "SPANLOOP_", "LANGFUSE_", "LOGFIRE_", "PHOENIX_", "TRACELOOP_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(settings)} | NO_TELEMETRY
-    command = [python, __file__, "--child", json.dumps([job, *arguments])]
+    command = [python, program, "--child", json.dumps([job, *arguments])]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{job}{arguments} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(pythons, rounds):
+def compare(job, pythons, rounds, calls):
+    """Run a job for each SDK, and print its figures as ratios to the hand-written spans' in the same round."""
     runs = {name: [] for name in pythons}
-    with ThreadingHTTPServer(("127.0.0.1", 0), Keeper) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with keeping_requests() as server:
         for _ in range(rounds):
             for name, python in pythons.items():
                 server.bodies = []
-                runs[name].append(in_child(python, "measure", name, f"http://127.0.0.1:{server.server_port}"))
-                if (arrived := count_spans(server.bodies)) != (BURSTS + 1) * CALLS:
-                    sys.exit(f"{name} delivered {arrived} of {(BURSTS + 1) * CALLS} spans, so its cost means nothing")
-        server.shutdown()
-    print("| SDK | version | µs in the caller | ratio | µs of CPU a span, with export | ratio | seconds to start |")
+                runs[name].append(in_child(python, job, name, server.url))
+                expected = 2 * calls if name == "spanloop beside a host" else calls
+                if (arrived := count_spans(server.bodies)) != expected:
+                    sys.exit(f"{name} delivered {arrived} of {expected} spans, so its cost means nothing")
+    print("| SDK | µs in the caller | ratio | µs of CPU a call, with export | ratio | version | seconds to start |")
     print("|---|---|---|---|---|---|---|")
     for name, results in runs.items():
-        cells = [name, results[0]["version"]]
+        cells = [name]
         for figure in ("caller", "cpu"):
             ratios = [ours[figure] / base[figure] for ours, base in zip(results, runs["by hand"], strict=True)]
             cells.append(f"{median(result[figure] for result in results) * 1e6:.1f}")
             cells.append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-        print(f"| {' | '.join(cells)} | {median(result['start'] for result in results):.2f} |")
+        if "version" in results[0]:
+            cells += [results[0]["version"], f"{median(result['start'] for result in results):.2f}"]
+        print(f"| {' | '.join(cells)} |")
 
 
 def main():
@@ -258,15 +344,21 @@ def main():
     options = parser.parse_args()
     if options.child:
         job, *arguments = json.loads(options.child)
-        print(json.dumps({"measure": measure, "idle": measure_idle, "memory": measure_memory}[job](*arguments)))
+        jobs = {"measure": measure, "history": measure_history, "idle": measure_idle, "memory": measure_memory}
+        print(json.dumps(jobs[job](*arguments)))
         return
     peers = dict(peer.partition("=")[::2] for peer in options.peer)
     if not all(name in SDKS and python for name, python in peers.items()):
-        parser.error(f"--peer takes NAME=PYTHON, with a name from: {', '.join(list(SDKS)[2:])}")
+        parser.error(f"--peer takes NAME=PYTHON, with a name from: {', '.join(list(SDKS)[3:])}")
     print(
         f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores, {options.rounds} rounds\n"
     )
-    compare({"by hand": sys.executable, "spanloop": sys.executable, **peers}, options.rounds)
+    ours = dict.fromkeys(["by hand", "spanloop"], sys.executable)
+    compare(
+        "measure", {**ours, "spanloop beside a host": sys.executable, **peers}, options.rounds, (BURSTS + 1) * CALLS
+    )
+    print("\nA call with a history of 200 KB that grows:\n")
+    compare("history", ours, options.rounds, CONVERSATIONS * CALLS_IN_EACH)
     idle = in_child(sys.executable, "idle")
     print("\nAdded to a call before init:", ", ".join(f"{kind} {added:.0f} ns" for kind, added in idle.items()))
     if options.memory_calls:
