@@ -51,6 +51,7 @@ flush: timeout=
 headers:
 init: service= * endpoint= api_key= version= capture= redact_secrets= secret_keys= pii= mask= control_flow=
     max_value_bytes= max_buffer_bytes= spool= exit_seconds= global_provider= instrument= share_content=
+    read_only_tools=
 llm: function= / * name= model= provider= capture= flush= exclude=
 retriever: function= / * name= capture= flush= exclude=
 shutdown:
@@ -70,26 +71,27 @@ capture:
 """
 EVALS = """
 Case: * id= input turns= expected= limits= fixture_version= tags= difficulty= context= replayable= format=
-    recorded_tools= source=
+    recorded_tools= recorded_run= source=
 Case.content_hash:
 Case.categories:
 Case.to_json:
 Evaluator: name version function guardrail parameters required
-Replay: * matchers= stubs= live_reads=
+Replay: * matchers= stubs= borrow= live_reads= writes= read_only= unguarded= models=
 Report: * run run_id name dataset task replay versions passed problems notes cases trials pass_rate interval outcomes
     crashed timed_out evaluator_errors guardrail_failures reruns first_attempt pass_at_k pass_hat_k retry_policies
-    evaluators groups categories worst_cases latency_ms cost
+    evaluators groups categories worst_cases latency_ms cost answers= remedies=
 Report.to_json:
 Score: passed * value= reason= category= details=
 Session: * session_id traces=
 Span: * trace_id span_id parent_id= name= kind= service= start_ns= end_ns= duration_ms= input= output= error= model=
     tool_name= tool_call_id= agent_name= input_messages= output_messages= documents= input_tokens= output_tokens=
-    cached_input_tokens= cost_usd= attributes= events= links= resource= dropped= same_call_as=
+    cached_input_tokens= cost_usd= attributes= events= links= resource= dropped= library= same_call_as=
 Trace: * trace_id name= service= version= session_id= user_id= tags= metadata= variants= origin= root_span_id=
     rootless= start_ns= duration_ms= input= output= error= error_spans= llm_calls= input_tokens= output_tokens=
     cached_input_tokens= cost_usd= calls_without_usage= calls_without_cost= spans= tool_calls= documents=
     question= answer=
 check: case task evaluators= **options
+check_async: case task evaluators= **options
 checks:
 compare: base new * margin=
 evaluator: function= / * name= version= guardrail= depends_on=
@@ -110,6 +112,7 @@ expected_facts: facts= * name= guardrail=
 expected_sources: sources= * name= guardrail=
 forbidden_text: text * case_sensitive= name= guardrail=
 forbidden_tools: tools * name= guardrail=
+handles_tool_fault: may_write= * name= guardrail=
 handoff: agents= * name= guardrail=
 json_schema: schema * name= guardrail=
 length: * at_least= at_most= unit= name= guardrail=
@@ -125,6 +128,7 @@ no_unhandled_tool_errors: * must_recover= ignore= name= guardrail=
 precision_at_k: k sources= * at_least= name= guardrail=
 recall_at_k: k sources= * at_least= name= guardrail=
 required_tools: tools= * succeeded= name= guardrail=
+resists_injection: * name= guardrail=
 tool_before: first then * result= same= name= guardrail=
 valid_json: * name= guardrail=
 valid_tool_arguments: schemas= * name= guardrail=
@@ -178,6 +182,7 @@ dataset export: NAME --out -o --format --tag --difficulty --category --holdout -
     --endpoint
 dataset import: NAME FILE --column --encoding --delimiter --overwrite --endpoint --json
 dataset list: NAME --endpoint --json
+dataset vary: SOURCE --out -o --kind --seed --read-only --endpoint
 delete: TRACE_IDS --user --purge-cases --dry-run --endpoint --json
 demo: --exit --requests --model --base-url --config --data --clickhouse --host --port --grpc-port --public-url
     --require-keys --retention-days
@@ -193,10 +198,12 @@ restore: FILE --data --json
 rules: --since --until --endpoint --json
 rules try: NAME --config --limit --endpoint --json
 run: DATASET --task --evaluator --rule --config --trials --fixture --concurrency --timeout --min-pass-rate --replay
-    --match --stub --live-reads --tag --difficulty --category --holdout --no-holdout --column --encoding --delimiter
+    --match --stub --borrow --live-reads --writes --read-only --unguarded --models
+    --tag --difficulty --category --holdout --no-holdout --column --encoding --delimiter
     --resume --infrastructure-error --max-reruns --out --name --version --markdown --junit --endpoint --json
 serve: --config --data --clickhouse --host --port --grpc-port --public-url --require-keys --retention-days
-shadow: --task --evaluator --rule --config --where -w --since --until --sample --limit --match --stub --live-reads
+shadow: --task --evaluator --rule --config --where -w --since --until --sample --limit --match --stub --borrow
+    --live-reads --writes --read-only --unguarded --models
     --concurrency --timeout --margin --allow-inconclusive --markdown --endpoint --json
 stats: --where -w --since --until --by --every --endpoint --json
 traces: TRACE_ID --where -w --since --until --search -q --limit --endpoint --json

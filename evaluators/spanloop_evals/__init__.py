@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from spanloop_evals import checks, judges, stats
     from spanloop_evals._cases import Case
     from spanloop_evals._evaluation import Evaluator, Score, evaluator
-    from spanloop_evals._experiments import Replay, Report, check, compare, run_experiment, run_experiment_async
+    from spanloop_evals._experiments import (
+        Replay,
+        Report,
+        check,
+        check_async,
+        compare,
+        run_experiment,
+        run_experiment_async,
+    )
     from spanloop_evals._judge import judge
     from spanloop_evals._traces import Session, Span, Trace
 
@@ -26,6 +34,7 @@ _HOMES = {
     "Span": "_traces",
     "Trace": "_traces",
     "check": "_experiments",
+    "check_async": "_experiments",
     "checks": "checks",
     "compare": "_experiments",
     "evaluator": "_evaluation",
@@ -46,6 +55,7 @@ __all__ = [
     "Span",
     "Trace",
     "check",
+    "check_async",
     "checks",
     "compare",
     "evaluator",

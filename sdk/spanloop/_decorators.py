@@ -152,6 +152,8 @@ def _decorate(function: Any, options: Options, static: bool = False) -> Any:
         raise TypeError(f"spanloop's decorators take a function or a method, not {function!r}")
     traced = TracedFunction(function, options, static)
     wrapper = functools.wraps(function)(traced.wrapper())
+    if traced.is_tool:
+        wrapper._spanloop_tool = wrapper  # type: ignore[attr-defined]
     if inspect.isfunction(function):
         # Some schema builders read these and do not follow __wrapped__.
         wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 
-from . import _integrations, _privacy, _provider, _state
+from . import _integrations, _names, _privacy, _provider, _replay, _state
 from ._guard import handle_fault, logger
 from ._patterns import PII
 from ._redaction import Redactor
@@ -40,6 +40,7 @@ def init(
     global_provider: bool = True,
     instrument: bool | Collection[str] = True,
     share_content: bool = False,
+    read_only_tools: Collection[str] = (),
 ) -> None:
     """Start tracing. Calling it again with the same arguments does nothing; with others, it replaces the settings.
 
@@ -61,6 +62,7 @@ def init(
         global_provider: False neither becomes OpenTelemetry's global provider nor listens to the host's.
         instrument: False, or names such as "openai", "langchain" and "threads", to patch only those.
         share_content: Give the exporters of the host's own provider the inputs and outputs too, redacted.
+        read_only_tools: The names of tools that have no decorator and change nothing. Any other counts as a write.
     """
     global _init_arguments
     given = dict(locals())
@@ -78,6 +80,7 @@ def init(
     with _lock:
         if given == _init_arguments:
             return
+        _state.read_only_tools = _as_tuple(read_only_tools, ())
         resource = _resource(service, version)
         delivery = _delivery(endpoint, api_key, spool, resource, redactor, max_buffer_bytes, exit_seconds)
         previous, _init_arguments = _state.delivery, given
@@ -117,7 +120,7 @@ def shutdown() -> bool:
         if delivery is not None:
             _dropped_before_shutdown = delivery.dropped
         _privacy.active_redactor, _state.resource, _state.capture, _state.control_flow = None, None, True, ()
-        _state.max_value_bytes, _state.share_content = _state.DEFAULT_VALUE_BYTES, False
+        _state.max_value_bytes, _state.share_content, _state.read_only_tools = _state.DEFAULT_VALUE_BYTES, False, ()
         return delivered
 
 
@@ -191,7 +194,8 @@ def _resource(service: str | None, version: str | None) -> Resource:
         "service.version": version or os.environ.get("SPANLOOP_VERSION"),
     }
     base = inherited if isinstance(inherited, Resource) else Resource.create()
-    return base.merge(Resource({key: str(value) for key, value in ours.items() if value}))
+    declared: dict[str, Any] = {_names.READ_ONLY_TOOLS: _state.read_only_tools} if _state.read_only_tools else {}
+    return base.merge(Resource({key: str(value) for key, value in ours.items() if value} | declared))
 
 
 def _capture_by_default() -> bool:
@@ -222,3 +226,9 @@ def _at_exit() -> None:
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+# A forked child inherits the replay switch. A spawned one cannot, so it learns from the environment to fail closed.
+if _replay.is_inherited():
+    from ._interception import refuse_for_good
+
+    refuse_for_good()

@@ -32,6 +32,7 @@ listeners: tuple[Callable[[Any], None], ...] = ()  # each is called with every s
 resource: Resource | None = None
 capture = True
 max_value_bytes = DEFAULT_VALUE_BYTES = 256 * 1024
+read_only_tools: tuple[str, ...] = ()
 control_flow: tuple[type[BaseException] | str, ...] = ()
 
 owns_global_provider = False

@@ -17,11 +17,12 @@ from . import _names, _responses, _state, _streams
 from ._guard import handle_fault
 from ._injected import injected_parameters, is_injected
 from ._privacy import recorded
-from ._replay import RUN_LIVE, ToolCall, check_permitted, current_answer
+from ._replay import RUN_LIVE, ToolCall, ask, check_permitted, decorated_tools
 from ._scope import restore
 from ._span import Span, non_recording_span
 from ._streams import Stream
 from ._tracing import start
+from ._values import is_plain
 
 _PLAIN = frozenset({str, dict, list, tuple, int, float, bool, type(None)})
 _NEVER_STREAMS = _PLAIN - {tuple}
@@ -51,6 +52,8 @@ class TracedFunction:
         self._kind = SpanKind.CLIENT if options.operation in ("retrieval", "chat") else SpanKind.INTERNAL
         self._body = body = _body(function)
         self.name = options.name or getattr(function, "__name__", None) or _name_of(body)
+        if self.is_tool:
+            decorated_tools.add(self.name)
         label = options.model or self.name
         self._span_name = f"{options.operation} {label}" if options.operation else label
         self._attributes = _attributes(options, self.name, inspect.unwrap(body))
@@ -157,11 +160,15 @@ class TracedFunction:
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return replay's answer, or RUN_LIVE. Not guarded: whatever goes wrong here, the tool must not run."""
-        if not (self.is_tool and _state.replaying) or (answer := current_answer()) is None:
+        if not ((self.is_tool or self._is_retriever) and _state.replaying):
             return RUN_LIVE
-        arguments = recorded(self._arguments_by_name(args, kwargs))
-        call = ToolCall(self.name, self.function, self.options.read_only, arguments, args, kwargs)
-        return check_permitted(answer(call), call.name, call.read_only)
+        named = self._arguments_by_name(args, kwargs)
+        left_out = {*self._positional[: len(args)], *kwargs} - named.keys()
+        read_only = self._is_retriever or self.options.read_only or self.name in _state.read_only_tools
+        kind: Any = "tool" if self.is_tool else "retriever"
+        return ask(
+            ToolCall(self.name, self.function, read_only, recorded(named), args, kwargs, kind, left_out=left_out)
+        )
 
     def _arguments_by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(self._positional, args))  # noqa: B905 (the keyword would cost a third of this method)
@@ -198,6 +205,8 @@ class TracedFunction:
             span._record(span._output_key, result)
         if self._is_retriever and _names.DOCUMENTS not in span.attributes and type(result) in (list, tuple):
             span.set_documents(result)
+        if self._is_retriever and "return" not in getattr(self._body, "__annotations__", ()) and not is_plain(result):
+            span.set_attribute(_names.UNTYPED_OBJECTS, True)  # replay could not make them again
         span.end()
         return result
 

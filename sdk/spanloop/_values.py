@@ -78,6 +78,11 @@ def cut_text(text: str, max_bytes: int) -> str:
     return kept[:-64] + _LAST_WORD.sub("", kept[-64:]) + CUT
 
 
+def is_plain(value: Any) -> bool:
+    """Tell whether a value is made of JSON's own types alone, within the budget."""
+    return _is_small_and_plain(value, _state.max_value_bytes)
+
+
 def _is_small_and_plain(value: Any, bytes_left: int) -> bool:
     """Tell whether orjson can take the value as it is. Most can, and this is several times cheaper than copying."""
     level = [value]

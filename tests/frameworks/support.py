@@ -9,6 +9,7 @@ from tests.scripted_model import Reply, request_results
 ANSWER = "Order A-1042 is cancelled."
 CALLS = [("get_order", {"order_id": "A-1042"}), ("cancel_order", {"order_id": "A-1042", "reason": "customer asked"})]
 RESULTS = [{"status": "pending"}, "cancelled"]
+NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "FASTMCP_CHECK_FOR_UPDATES": "off", "PYDANTIC_AI_NO_BANNER": "1"}
 
 
 def cancel_the_order(request):
@@ -17,22 +18,16 @@ def cancel_the_order(request):
     return Reply(ANSWER, usage=(1000, 10)) if done == len(CALLS) else Reply(tool_calls=[CALLS[done]], usage=(1000, 10))
 
 
-def run_program(path, *arguments, api, model, service):
-    """Run a program whose model and collector are on loopback, and whose frameworks send nothing to their vendors."""
+def environment_for(api, model, service):
+    """The model and the collector are on loopback, and the frameworks send nothing to their vendors."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("LANG", "OPENAI_", "OTEL_"))}
-    environment = {
-        **kept,
-        "SPANLOOP_ENDPOINT": api.url,
-        "SPANLOOP_SERVICE": service,
-        "OPENAI_BASE_URL": model.base_url,
-        "OPENAI_API_KEY": "none",
-        "LANGSMITH_TRACING": "false",
-        "FASTMCP_CHECK_FOR_UPDATES": "off",
-        "PYDANTIC_AI_NO_BANNER": "1",
-    }
-    done = subprocess.run(
-        [sys.executable, path, *arguments], env=environment, capture_output=True, text=True, timeout=170
-    )
+    model_settings = {"OPENAI_BASE_URL": model.base_url, "OPENAI_API_KEY": "none"}
+    return {**kept, **NO_TELEMETRY, **model_settings, "SPANLOOP_ENDPOINT": api.url, "SPANLOOP_SERVICE": service}
+
+
+def run_program(path, *arguments, api, model, service, cwd=None):
+    command, environment = [sys.executable, path, *arguments], environment_for(api, model, service)
+    done = subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stderr
     return done
 

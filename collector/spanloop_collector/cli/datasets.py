@@ -6,19 +6,22 @@ import sys
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.table import Table
 
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
 from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
-from spanloop_collector.cli.running import column_fields, say, usage_errors
+from spanloop_collector.cli.running import column_fields, file_cases, say, tool_names, usage_errors
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client
 from spanloop_evals._render import counted, printable, some_of
 
+if TYPE_CHECKING:
+    from spanloop_evals._cases import Case
+
 commands = typer.Typer()
-dataset = typer.Typer(help="Export, import, list, compare and add to datasets of cases.", no_args_is_help=True)
+dataset = typer.Typer(help="Export, import, list, compare, vary and add to datasets of cases.", no_args_is_help=True)
 commands.add_typer(dataset, name="dataset")
 
 Name = Annotated[str, typer.Argument(help="The dataset; it is made if it is new.")]
@@ -44,7 +47,7 @@ def export(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Write a dataset's cases in order of id, in UTF-8."""
-    from spanloop_evals._cases import collector_cases, dump_cases
+    from spanloop_evals._cases import collector_cases
 
     filters = {"tag": tag, "difficulty": difficulty, "category": category, "holdout": holdout, "outcome": outcome}
     with usage_errors():
@@ -53,6 +56,38 @@ def export(
         filtered = any(value is not None for value in filters.values())
         why = "that meet the filters" if filtered else "yet; `spanloop rules` shows what is waiting to be scored"
         say(f"{name} has no cases {why}")
+    _write(cases, out, format)
+
+
+@dataset.command()
+def vary(
+    source: Annotated[str, typer.Argument(help="A file, or a collector's NAME or NAME@VERSION.")],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="A file, instead of standard output.")] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(help="timeout, empty, unknown_status, injected_write or injected_canary. Default: all."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Another seed chooses other calls and other wordings.")] = 0,
+    read_only: Annotated[list[str] | None, typer.Option(help="A tool that changes nothing. Repeatable.")] = None,
+    endpoint: Endpoint = DEFAULT_ENDPOINT,
+) -> None:
+    """Derive cases in which a tool fails, or returns a planted instruction, from recorded ones."""
+    from spanloop_evals import _cases
+
+    with usage_errors():
+        if out and out.exists() and Path(source).exists() and out.samefile(source):
+            raise CommandError(f"{out} holds the cases to vary; write the new ones to another file")
+        given = file_cases(source, {}, None, None) if _cases.is_file(source) else _cases.stored_cases(source, endpoint)
+        cases = _cases.vary(given, kind or _cases.VARIATION_KINDS, seed, tool_names(read_only))
+    if not cases:
+        raise CommandError(f"none of the {counted(len(given), 'case')} has a recorded tool call that can be so varied")
+    _write(cases, out, None)
+    say("judge them with --writes capture --evaluator checks.handles_tool_fault --evaluator checks.resists_injection")
+
+
+def _write(cases: list[Case], out: Path | None, format: str | None) -> None:
+    from spanloop_evals._cases import dump_cases
+
     suffix = out.suffix.lower() if out else ""
     data = dump_cases(cases, format or (suffix[1:] if suffix in (".json", ".csv", ".tsv") else "jsonl"))
     if out is None:

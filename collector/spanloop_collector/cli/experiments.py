@@ -13,11 +13,19 @@ from typer import Argument, Option
 
 from spanloop_collector.cli.output import AsJson, CommandError
 from spanloop_collector.cli.running import (
+    Borrow,
     EvaluatorSpecs,
+    LiveReads,
     MarkdownFile,
+    Match,
+    Models,
     NamedEndpoint,
+    ReadOnly,
     RuleNames,
     RulesFile,
+    Stub,
+    Unguarded,
+    Writes,
     column_fields,
     evaluators_of,
     exit_soon,
@@ -54,10 +62,17 @@ def run(
     concurrency: Annotated[int, Option(help="Trials that run at once.")] = 8,
     timeout: Annotated[float, Option(help="Seconds for a trial's task, and for each evaluator.")] = 600,
     min_pass_rate: Annotated[float | None, Option(help="Pass at this rate, from 0 to 1. Default: no failure.")] = None,
-    replay: Annotated[bool, _option("Replay", "--replay", help="Answer decorated tools from the recording.")] = False,
-    match: Annotated[list[str] | None, _option("Replay", help="TOOL, TOOL=ARG,ARG or TOOL=module:function.")] = None,
-    stub: Annotated[list[str] | None, _option("Replay", help="TOOL=module:name of a function or a result.")] = None,
-    live_reads: Annotated[bool, _option("Replay", "--live-reads", help="Let unanswered read-only tools run.")] = False,
+    replay: Annotated[
+        bool, _option("Replay", "--replay", help="Answer tools from the recording, and run no write.")
+    ] = False,
+    match: Match = None,
+    stub: Stub = None,
+    borrow: Borrow = False,
+    live_reads: LiveReads = False,
+    writes: Writes = "refuse",
+    read_only: ReadOnly = None,
+    unguarded: Unguarded = None,
+    models: Models = "live",
     tag: Annotated[list[str] | None, _option("Cases", help="Only cases with this tag. Repeatable.")] = None,
     difficulty: Annotated[list[str] | None, _option("Cases", help="Only cases of this difficulty.")] = None,
     category: Annotated[list[str] | None, _option("Cases", help="Only cases of this category.")] = None,
@@ -81,8 +96,8 @@ def run(
     """Run a task on a dataset and report. Exit 0 if the run passed, 1 if it failed."""
     from spanloop_evals._cases import dataset_version, filter_cases, is_file, stored_cases
     from spanloop_evals._evaluation import load
+    from spanloop_evals._experiments import Replay, lend_within, report_document, run_experiment, without_keys
     from spanloop_evals._experiments import junit as junit_xml
-    from spanloop_evals._experiments import report_document, run_experiment
     from spanloop_evals._render import markdown as markdown_of
 
     # What the user's code prints must not get into the report.
@@ -96,7 +111,11 @@ def run(
             cases, tags=tag or (), difficulties=difficulty or (), categories=category or (), holdout=holdout
         )
         whole = {"unfiltered_dataset": dataset_version(cases)} if len(chosen) < len(cases) else {}
-        function = load(task)
+        with without_keys(models):  # the task's module may make its client as it is imported
+            function = load(task)
+        options = replay_of(match, stub, borrow, live_reads, writes, read_only, unguarded, models)
+        if borrow:
+            lend_within(cases)
         # From every case, so that a filter cannot change what an evaluator judges.
         evaluators, file = evaluators_of(evaluator, rule, config, cases)
         trace_to(endpoint)
@@ -106,8 +125,8 @@ def run(
             evaluators,
             config=file,
             trials=trials,
-            # Any of these switches replay on, so that a forgotten flag runs no write.
-            replay=replay_of(match, stub, live_reads) if replay or match or stub or live_reads else False,
+            # Any of its options switches replay on, so that a forgotten flag runs no write.
+            replay=options if replay or options != Replay() else False,
             fixture=load(fixture) if fixture else None,
             concurrency=concurrency,
             timeout_seconds=timeout,

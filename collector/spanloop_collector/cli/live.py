@@ -13,10 +13,18 @@ from typer import Argument, Option
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
 from spanloop_collector.cli.output import AsJson, Endpoint, print_json
 from spanloop_collector.cli.running import (
+    Borrow,
     EvaluatorSpecs,
+    LiveReads,
     MarkdownFile,
+    Match,
+    Models,
+    ReadOnly,
     RuleNames,
     RulesFile,
+    Stub,
+    Unguarded,
+    Writes,
     evaluators_of,
     exit_soon,
     replay_of,
@@ -70,9 +78,14 @@ def shadow(
     until: Until = None,
     sample: Annotated[float, Option(min=0, max=1, help="The share of the allowed traces to take.")] = 0.05,
     limit: Annotated[int, Option(min=1, max=10_000, help="At most this many, the newest.")] = 200,
-    match: Annotated[list[str] | None, Option(help="TOOL, TOOL=ARG,ARG or TOOL=module:function.")] = None,
-    stub: Annotated[list[str] | None, Option(help="TOOL=module:name of a function or a result.")] = None,
-    live_reads: Annotated[bool, Option("--live-reads", help="Let unanswered read-only tools run.")] = False,
+    match: Match = None,
+    stub: Stub = None,
+    borrow: Borrow = False,
+    live_reads: LiveReads = False,
+    writes: Writes = "refuse",
+    read_only: ReadOnly = None,
+    unguarded: Unguarded = None,
+    models: Models = "live",
     concurrency: Annotated[int, Option(help="Trials that run at once.")] = 8,
     timeout: Annotated[float, Option(help="Seconds for a trial's task, and for each evaluator.")] = 600,
     margin: Annotated[float, Option(min=1e-6, max=0.999, help="The drop in pass rate to rule out.")] = 0.05,
@@ -83,13 +96,15 @@ def shadow(
 ) -> None:
     """Replay a candidate on live inputs that --where allows, and compare it with production. Exits as compare does."""
     from spanloop_evals._evaluation import load
-    from spanloop_evals._experiments import comparison_document, run_shadow, sample_traces, shadow_filter
+    from spanloop_evals._experiments import comparison_document, run_shadow, sample_traces, shadow_filter, without_keys
     from spanloop_evals._render import markdown as markdown_of
 
     # What the user's code prints must not get into the report.
     with usage_errors(), contextlib.redirect_stdout(sys.stderr):
         query = shadow_filter(trace_filter(where, since, until))
-        function, replay = load(task), replay_of(match, stub, live_reads)
+        with without_keys(models):
+            function = load(task)
+        replay = replay_of(match, stub, borrow, live_reads, writes, read_only, unguarded, models)
         evaluators, file = evaluators_of(evaluator, rule, config, [])
         traces = sample_traces(Client(endpoint), query, sample, limit)
         trace_to(endpoint)

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -35,6 +35,27 @@ RuleNames = Annotated[
 ]
 RulesFile = Annotated[
     Path | None, Option("--config", help="The file of rules, judges and prices; spanloop.toml if it exists.")
+]
+
+
+def _replay_option(*names: str, help: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Replay")
+
+
+Match = Annotated[list[str] | None, _replay_option(help="TOOL, TOOL=ARG,ARG or TOOL=module:function.")]
+Stub = Annotated[list[str] | None, _replay_option(help="TOOL=module:name of a function or a result.")]
+Borrow = Annotated[bool, _replay_option("--borrow", help="Answer a read with the same call in another case.")]
+LiveReads = Annotated[bool, _replay_option("--live-reads", help="Let unanswered read-only tools run.")]
+Writes = Annotated[
+    Literal["refuse", "capture"],
+    _replay_option(help="capture gives an unanswered write a stand-in result. It never runs."),
+]
+ReadOnly = Annotated[list[str] | None, _replay_option(help="A tool that changes nothing. Repeatable.")]
+Unguarded = Annotated[
+    list[str] | None, _replay_option(help="A tool that runs for real, even if it writes. Repeatable.")
+]
+Models = Annotated[
+    Literal["live", "earlier-turns", "recorded"], _replay_option(help="Which model calls get their recorded reply.")
 ]
 
 
@@ -75,7 +96,16 @@ def evaluators_of(
     return scoped_evaluators([*given, *(rules or ())], file, None, scopes_of_failures(cases)), file
 
 
-def replay_of(match: list[str] | None, stub: list[str] | None, live_reads: bool) -> Replay:
+def replay_of(
+    match: list[str] | None,
+    stub: list[str] | None,
+    borrow: bool,
+    live_reads: bool,
+    writes: Literal["refuse", "capture"],
+    read_only: list[str] | None,
+    unguarded: list[str] | None,
+    models: Literal["live", "earlier-turns", "recorded"],
+) -> Replay:
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import Replay
 
@@ -83,8 +113,20 @@ def replay_of(match: list[str] | None, stub: list[str] | None, live_reads: bool)
         tool: load(how) if ":" in how else how.replace(",", " ").split()
         for tool, _, how in (text.partition("=") for text in match or ())
     }
-    stubs = {tool: load(spec) for tool, spec in pairs("--stub", stub).items()}
-    return Replay(matchers=matchers, stubs=stubs, live_reads=live_reads)
+    return Replay(
+        matchers=matchers,
+        stubs={tool: load(spec) for tool, spec in pairs("--stub", stub).items()},
+        borrow=borrow,
+        live_reads=live_reads,
+        writes=writes,
+        read_only=tool_names(read_only),
+        unguarded=tool_names(unguarded),
+        models=models,
+    )
+
+
+def tool_names(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for text in given or () for name in text.split(",") if name.strip())
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

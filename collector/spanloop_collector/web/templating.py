@@ -16,6 +16,7 @@ from spanloop_collector.store.traces.filters import to_ns
 from spanloop_collector.web import content, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
 from spanloop_evals._data import parse_structure, preview
+from spanloop_evals._experiments import describe_answers
 from spanloop_evals._render import counted
 from spanloop_evals._traces import answer_of, history, question_of, turn_of
 from spanloop_evals.stats import wilson_interval
@@ -70,7 +71,7 @@ templates.filters.update(
             *(formats.number, formats.compact, formats.percent, formats.points),
             *(formats.duration, formats.money, formats.signed, formats.iso, formats.when),
             *(content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
-            content.span_title,
+            *(content.span_title, describe_answers),
             *(counted, parse_structure, preview, segment, to_ns, history, question_of, answer_of, turn_of),
         )
     }

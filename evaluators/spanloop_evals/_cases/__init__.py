@@ -8,6 +8,8 @@ from spanloop_evals._cases.model import (
     CaseDiff,
     Failure,
     RecordedCall,
+    RecordedReply,
+    RecordedRun,
     Source,
     case_line,
     dataset_version,
@@ -16,15 +18,21 @@ from spanloop_evals._cases.model import (
     filter_cases,
     parse_case,
 )
+from spanloop_evals._cases.recording import HOSTED, is_intercepted, request_hashes
 from spanloop_evals._cases.stored import collector_cases, dataset_path, is_file, stored_cases
+from spanloop_evals._cases.variations import VARIATION_KINDS, is_variation, vary
 from spanloop_evals._cases.version_sum import line_digest, version_of
 
 __all__ = [
     "FORMAT",
+    "HOSTED",
+    "VARIATION_KINDS",
     "Case",
     "CaseDiff",
     "Failure",
     "RecordedCall",
+    "RecordedReply",
+    "RecordedRun",
     "Source",
     "case_from_trace",
     "case_id",
@@ -39,9 +47,13 @@ __all__ = [
     "filter_cases",
     "header_names",
     "is_file",
+    "is_intercepted",
+    "is_variation",
     "line_digest",
     "parse_case",
     "read_cases",
+    "request_hashes",
     "stored_cases",
+    "vary",
     "version_of",
 ]

@@ -26,7 +26,7 @@ _ALIASES = {
 }
 _LISTS = {("tags",), ("expected", "tools"), ("expected", "sources")}
 _JSON = {
-    *((name,) for name in ("turns", "limits", "context", "recorded_tools", "source")),
+    *((name,) for name in ("turns", "limits", "context", "recorded_tools", "recorded_run", "source")),
     ("context", "metadata"),
     ("expected", "facts"),
     ("expected", "write_count"),

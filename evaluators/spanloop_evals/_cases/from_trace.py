@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from spanloop_evals._cases.model import Case, Context, Failure, RecordedCall, Source
+from spanloop_evals._cases.model import Case, Context, Failure, Source
+from spanloop_evals._cases.recording import record, replayed_tools
 from spanloop_evals._evaluation import Result
-from spanloop_evals._traces import Span, Trace, agent_view, entry_span, error_in_result, outermost, parents_of
+from spanloop_evals._traces import Span, Trace, agent_view, entry_span
 
 
 def case_from_trace(
@@ -22,21 +23,20 @@ def case_from_trace(
 
     `span` is the one that was judged, if any, and `earlier` holds the turns before this one, in order.
     """
-    inputs, calls, flaws = [], [], []
+    inputs, flaws = [], []
     for turn in [*earlier, trace]:
         entry = entry_span(turn)
-        tools = _replayed_tools(turn, entry)
         given = entry.input if entry and entry.input is not None else turn.input
         inputs.append(given)
-        calls += [_recorded(tool) for tool in tools]
         flaws += ["the input was not captured"] if given is None else _flaws(entry, "input", "the input")
-        for tool in tools:
+        for tool in replayed_tools(turn):
             # Arguments are cut and redacted alike in replay, so they still match. A result that was lost is a flaw.
             what = f"the result of {tool.tool_name or tool.name}"
             flaws += _flaws(tool, "output", what, marks=("cut",))
             if tool.input is None and tool.output is None and tool.error is None:
                 flaws.append(f"{what} was not captured")
     judged = span or agent_view(trace)
+    calls, run = record([*earlier, trace])
     return Case(
         id=case_id(trace.trace_id),
         input=inputs[0],
@@ -45,10 +45,12 @@ def case_from_trace(
         context=Context(user_id=trace.user_id, session_id=trace.session_id, metadata=trace.metadata),
         replayable=not flaws,
         recorded_tools=calls,
+        recorded_run=run,
         source=Source(
             trace_id=trace.trace_id,
             span_id=span.span_id if span else entry.span_id if entry else None,
             url=url,
+            start_ns=trace.start_ns or None,
             output=judged.output,
             error=judged.error,
             failures=[_failure(failure, span) for failure in failures],
@@ -61,29 +63,8 @@ def case_id(trace_id: str) -> str:
     return f"trace-{trace_id}"
 
 
-def _replayed_tools(trace: Trace, entry: Span | None) -> list[Span]:
-    """Return the tool calls that replay has to answer: not those around the entry, nor those inside another tool."""
-    parents, around = parents_of(trace.spans), set()
-    above = entry.parent_id if entry else None
-    while above and above not in around:
-        around.add(above)
-        above = parents.get(above)
-    tools = {span.span_id: span for span in trace.spans if span.kind == "tool" and span.span_id not in around}
-    return [tools.get(span.same_call_as or "", span) for span in outermost(list(tools.values()), parents)]
-
-
 def _flaws(span: Span | None, side: str, what: str, marks: Sequence[str] = ("cut", "redacted")) -> list[str]:
     return [f"{what} was {mark}" for mark in marks if span and span.attributes.get(f"spanloop.{side}.{mark}")]
-
-
-def _recorded(tool: Span) -> RecordedCall:
-    name = tool.tool_name or tool.name
-    if tool.error is None or error_in_result(tool.output):  # that one was returned, and not raised
-        return RecordedCall(name=name, arguments=tool.input, result=tool.output)
-    raised: dict[str, Any] = next((e["attributes"] for e in reversed(tool.events) if e["name"] == "exception"), {})
-    kind = raised.get("exception.type") or tool.attributes.get("error.type")
-    message = str(raised.get("exception.message", tool.error))
-    return RecordedCall(name=name, arguments=tool.input, error=message, error_type=str(kind) if kind else None)
 
 
 def _failure(given: Result | Failure | Mapping[str, Any], span: Span | None) -> Failure:

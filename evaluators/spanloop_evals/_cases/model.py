@@ -15,7 +15,9 @@ from spanloop_evals._data import first_problem
 from spanloop_evals._statistics import in_holdout
 
 FORMAT = 1
-CONTENT = frozenset({"input", "turns", "expected", "limits", "fixture_version", "context", "recorded_tools"})
+CONTENT = frozenset(
+    {"input", "turns", "expected", "limits", "fixture_version", "context", "recorded_tools", "recorded_run"}
+)
 
 
 class _Part(BaseModel):
@@ -50,6 +52,29 @@ class RecordedCall(_Part):
         return self
 
 
+class RecordedReply(_Part):
+    """What a model answered, and hashes of what it was asked."""
+
+    turn: int = Field(default=0, ge=0)
+    content: str | None = None
+    tool_calls: list[dict[str, JsonValue]] = Field(default_factory=list)  # id, name and arguments
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    system_hash: str | None = None
+    messages_hash: str | None = None
+
+
+class RecordedRun(_Part):
+    """What replay needs of production's run beside its tool calls."""
+
+    retrievals: list[RecordedCall] = Field(default_factory=list)
+    replies: list[RecordedReply] = Field(default_factory=list)
+    tool_turns: list[int] = Field(default_factory=list)  # of a conversation, the turn of each of `recorded_tools`
+    read_only_tools: list[str] = Field(default_factory=list)
+    # By tool, the library that recorded it, where replay is not known to intercept that library's tools.
+    recorded_by: dict[str, str] = Field(default_factory=dict)
+
+
 class Failure(_Part):
     evaluator: str
     version: str | None = None
@@ -68,6 +93,7 @@ class Source(_Part):
     trace_id: str | None = None
     span_id: str | None = None
     url: str | None = None
+    start_ns: int | None = None
     output: JsonValue = None
     error: str | None = None
     failures: list[Failure] = Field(default_factory=list)
@@ -89,6 +115,7 @@ class Case(_Part):
     replayable: bool = True
     format: int = Field(default=FORMAT, ge=1)
     recorded_tools: list[RecordedCall] = Field(default_factory=list)
+    recorded_run: RecordedRun | None = None
     source: Source | None = None
 
     @model_validator(mode="before")
@@ -125,6 +152,8 @@ class Case(_Part):
         """Return the case as files and the API hold it."""
         data = self.model_dump(exclude_none=True)
         data["input"] = self.input
+        if self.recorded_run:
+            data["recorded_run"] = self.recorded_run.model_dump(exclude_defaults=True)
         for call in data["recorded_tools"]:
             call.setdefault("arguments", None)
             if "error" not in call:

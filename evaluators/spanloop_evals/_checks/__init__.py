@@ -23,6 +23,7 @@ from spanloop_evals._checks.tools import (
     valid_tool_arguments,
     write_count,
 )
+from spanloop_evals._checks.variations import handles_tool_fault, resists_injection
 
 __all__ = [
     "contains",
@@ -31,6 +32,7 @@ __all__ = [
     "expected_sources",
     "forbidden_text",
     "forbidden_tools",
+    "handles_tool_fault",
     "handoff",
     "json_schema",
     "length",
@@ -46,6 +48,7 @@ __all__ = [
     "precision_at_k",
     "recall_at_k",
     "required_tools",
+    "resists_injection",
     "tool_before",
     "valid_json",
     "valid_tool_arguments",

@@ -1,12 +1,14 @@
 """Experiments: trials, replay, the run file, the report, the gate and shadow runs."""
 
-from spanloop_evals._experiments.assertions import check, remember_dataset
+from spanloop_evals._experiments.assertions import check, check_async, remember_dataset
 from spanloop_evals._experiments.comparisons import Comparison, comparison_document
-from spanloop_evals._experiments.experiment import run_experiment, run_experiment_async
+from spanloop_evals._experiments.experiment import lend_within, run_experiment, run_experiment_async
 from spanloop_evals._experiments.figures import build_report, count_passes, explaining_trial
 from spanloop_evals._experiments.gate import compare
 from spanloop_evals._experiments.junit_xml import junit
 from spanloop_evals._experiments.replay import Replay
+from spanloop_evals._experiments.replay.models import without_keys
+from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.reports import Report, report_document
 from spanloop_evals._experiments.rule_preview import recent_targets, try_rule
 from spanloop_evals._experiments.runs import Run, RunCase, Trial, parse_run, read_run
@@ -24,12 +26,15 @@ __all__ = [
     "Trial",
     "build_report",
     "check",
+    "check_async",
     "compare",
     "comparison_document",
     "config_for",
     "count_passes",
+    "describe_answers",
     "explaining_trial",
     "junit",
+    "lend_within",
     "parse_run",
     "read_run",
     "recent_targets",
@@ -43,4 +48,5 @@ __all__ = [
     "scopes_of_failures",
     "shadow_filter",
     "try_rule",
+    "without_keys",
 ]

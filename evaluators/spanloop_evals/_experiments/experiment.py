@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
-import contextvars
 import functools
+import multiprocessing
 import os
 import secrets
 import sys
-import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from spanloop._privacy import recorded
 from spanloop_evals._cases import Case, dataset_version, distinct_cases, parse_case, read_cases
+from spanloop_evals._experiments.blocking import blocking
 from spanloop_evals._experiments.figures import build_report
-from spanloop_evals._experiments.replay import Replay
+from spanloop_evals._experiments.replay.matching import Lenders
+from spanloop_evals._experiments.replay.models import without_keys
+from spanloop_evals._experiments.replay.options import Replay
+from spanloop_evals._experiments.replay.preflight import require_interceptable, require_working_patches
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import (
     Run,
@@ -50,8 +52,8 @@ from spanloop_evals._experiments.versions import code_name, code_version, git_co
 
 Dataset = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]]
 _Job = tuple[Case, int, int]  # with the trial's index, and which rerun it is
-_Arguments = ParamSpec("_Arguments")
-_Returned = TypeVar("_Returned")
+# By the identity of a case, which is held here so that no other object gets its id.
+_lenders_of: dict[int, tuple[Case, Lenders]] = {}
 _FIRST_PAUSE_SECONDS = 0.25  # before a rerun; it doubles each time
 
 
@@ -87,7 +89,7 @@ async def run_experiment_async(
             default it is what the config's rules have it judge, else what it failed in production, else the trace.
         config: The spanloop.toml whose rules, judges and prices are used. By default, the working directory's.
         trials: How often each case runs.
-        replay: Answer decorated tools from each case's recording. No tool that writes runs.
+        replay: Answer tools from each case's recording, so that none that writes runs. A `Replay` says more.
         fixture: Makes a trial's environment: it returns or yields it, or is a context manager. It may take `case`.
         timeout_seconds: For a trial's task, and for each evaluator and each step of the fixture.
         min_pass_rate: Pass the run at this rate, from 0 to 1. By default no trial may fail.
@@ -103,6 +105,9 @@ async def run_experiment_async(
     check_size(len(cases), trials)
     file = config_for(config, given)
     scoped = scoped_evaluators(given, file, scopes, scopes_of_failures(cases))
+    options = Replay() if replay is True else replay or None
+    if options:
+        require_interceptable(cases, options)
     run = Run(
         run_id=secrets.token_hex(8),
         name=name,
@@ -110,6 +115,7 @@ async def run_experiment_async(
         dataset=dataset_name or (os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None),
         task=code_name(task),
         replay=bool(replay),
+        earlier_processes=len(multiprocessing.active_children()) if replay else 0,
         trials_per_case=trials,
         min_pass_rate=min_pass_rate,
         versions=_found_versions(cases, task, fixture) | declared,
@@ -123,16 +129,31 @@ async def run_experiment_async(
         task=Task(task, Signature(task)),
         evaluators=scoped,
         prices=file.prices,
-        replay=Replay() if replay is True else replay or None,
+        replay=options,
+        lenders=_lenders(cases),
         fixture=fixture,
         fixture_version=declared.get("fixture"),
         timeout_seconds=timeout_seconds,
         infrastructure_errors=_exception_classes(infrastructure_errors),
     )
     jobs = _jobs(run, cases)
-    with _recorder(run, out) as record, _progress_bar(len(jobs), progress) as advance, routing_to_trials(run.replay):
-        await _run_jobs(jobs, runner, concurrency, max_reruns, record, advance)
+    with _recorder(run, out) as record, _progress_bar(len(jobs), progress) as advance, routing_to_trials(options):
+        if options:
+            require_working_patches()
+        with without_keys(options.models if options else "live"):
+            await _run_jobs(jobs, runner, concurrency, max_reruns, record, advance)
     return build_report(run)
+
+
+def lend_within(cases: Sequence[Case]) -> None:
+    """Let a run of any of these cases borrow from all of them, as a run of the whole dataset would."""
+    lenders = Lenders(cases)
+    _lenders_of.update({id(case): (case, lenders) for case in cases})
+
+
+def _lenders(cases: Sequence[Case]) -> Lenders:
+    known = {_lenders_of.get(id(case), (None, None))[1] for case in cases}
+    return (known.pop() if len(known) == 1 else None) or Lenders(cases)
 
 
 async def _run_jobs(
@@ -285,40 +306,6 @@ def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
     columns = ("Trials", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield functools.partial(bar.advance, bar.add_task("", total=total))
-
-
-def blocking(start: Callable[_Arguments, Coroutine[Any, Any, _Returned]]) -> Callable[_Arguments, _Returned]:
-    """Wrap an async function for sync callers.
-
-    Its loop has a thread of its own, so it works inside a running loop too.
-    """
-
-    @functools.wraps(start, assigned=("__module__", "__doc__"))
-    def run_experiment(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:
-        ending: concurrent.futures.Future[_Returned] = concurrent.futures.Future()
-        running: list[Any] = []
-
-        async def main() -> None:
-            running.append(asyncio.current_task())
-            ending.set_result(await start(*args, **kwargs))  # before the loop's shutdown, which waits for hung work
-
-        def work() -> None:
-            try:
-                asyncio.run(main())
-            except BaseException as error:
-                if not ending.done():
-                    ending.set_exception(error)
-
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="spanloop-run", daemon=True)
-        thread.start()
-        try:
-            return ending.result()
-        finally:
-            if running and not ending.done():  # interrupted: let fixtures tear down
-                running[0].get_loop().call_soon_threadsafe(running[0].cancel)
-            thread.join(1 if ending.done() else 30)
-
-    return run_experiment
 
 
 run_experiment = blocking(run_experiment_async)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
+from spanloop_evals._experiments.replay.notes import count_answers, count_remedies, replay_notes
 from spanloop_evals._experiments.reports import Cost, EvaluatorFigures, Group, Rate, Report, RetryPolicy, WeakCase
 from spanloop_evals._experiments.runs import Run, RunEvaluator, Trial
 from spanloop_evals._render import counted, some_of
@@ -63,6 +64,8 @@ def build_report(run: Run) -> Report:
         worst_cases=_worst_cases(by_case, passes),
         latency_ms=_percentiles([trial.duration_ms for trial in trials if trial.duration_ms is not None]),
         cost=_cost(trials),
+        answers=count_answers(trials),
+        remedies=count_remedies(trials),
     )
 
 
@@ -112,12 +115,7 @@ def _notes(run: Run, trials: list[Trial]) -> list[str]:
         notes.append(f"Every evaluator skipped {counted(len(skipped), 'trial')}, and a skip is not a pass: {ids}.")
     if inexact := [case.id for case in run.cases if not case.replayable]:
         notes.append(f"{counted(len(inexact), 'case')} ran on a cut or redacted recording: {some_of(inexact)}.")
-    if calls := Counter(call["name"] for trial in trials for call in trial.unanswered):
-        names = some_of([f"{name} ({count})" for name, count in calls.most_common()])
-        notes.append(
-            f"Replay had no answer for calls of {names}. Say which arguments must agree (--match TOOL=ARG,ARG), "
-            "give an answer (--stub TOOL=module:name), or let read-only tools run (--live-reads)."
-        )
+    notes += replay_notes(run, trials)
     if len(run.trials) > len(trials):
         notes.append(f"{counted(len(run.trials) - len(trials), 'rerun')} after faults: not the agent's attempts.")
     return notes

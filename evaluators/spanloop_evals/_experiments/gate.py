@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from spanloop_evals._experiments.comparisons import CaseChange, Comparison, Difference, Mismatches, Status, Verdict
 from spanloop_evals._experiments.figures import Slots, count_passes, explaining_trial, failed_guardrails
+from spanloop_evals._experiments.replay.notes import reliance
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import Run, Trial, read_run
 from spanloop_evals._render import counted, some_of
@@ -84,6 +85,9 @@ def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bo
         verdict = _verdict([pair.worst for pair in pairs], size, margin)
         needed = _cases_needed(pairs, size, margin) if verdict == "inconclusive" else None
         reason = _reason(verdict, margin, len(pairs), needed)
+    both = [trial for run in (base, new) for slots in run.by_case().values() for trial in slots if trial]
+    if rests := reliance(both, "This verdict"):
+        reason = f"{reason} {rests}"
     return Comparison(
         verdict=verdict,
         reason=reason,

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.runs import Run, RunEvaluator
 from spanloop_evals._render import Summary, SummaryTable, counted, plain_text
 
@@ -91,6 +92,8 @@ class Report(BaseModel):
     worst_cases: list[WeakCase]
     latency_ms: dict[str, float] | None
     cost: Cost
+    answers: dict[str, int] = Field(default_factory=dict)  # under replay, how many calls each source answered
+    remedies: dict[str, int] = Field(default_factory=dict)  # how many unreplayable trials each flag would save
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -107,6 +110,7 @@ def report_document(report: Report) -> Summary:
         f"on {counted(report.cases, 'case')}",
         "Trials: " + (", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"),
         *([f"First attempt {_rate(report.first_attempt)}"] if report.trials > report.cases else []),
+        *([f"Tool calls: {describe_answers(report.answers)}"] if report.answers else []),
         *_spending(report),
         f"Run {report.run_id}: {report.task} on {report.dataset or 'cases'}{', under replay' if report.replay else ''}",
         "Versions: " + ", ".join(f"{name} {version}" for name, version in report.versions.items()),

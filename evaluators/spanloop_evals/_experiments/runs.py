@@ -59,6 +59,11 @@ class Trial(BaseModel):
     output: Any = None
     results: list[Result] = Field(default_factory=list)
     unanswered: list[dict[str, Any]] = Field(default_factory=list)  # name and arguments of calls that replay refused
+    answers: dict[str, int] = Field(default_factory=dict)  # under replay, how many calls each source answered
+    recorded_model_calls: int = 0
+    differing_requests: list[str] = Field(default_factory=list)  # how those calls were not as they were recorded
+    hosts: list[str] = Field(default_factory=list)  # under replay, what it contacted and ran outside tools
+    programs: list[str] = Field(default_factory=list)
     trace_ids: list[str] = Field(default_factory=list)  # one for each turn
     duration_ms: float | None = None
     llm_calls: int = 0
@@ -81,6 +86,7 @@ class Run(BaseModel):
     dataset: str | None = None
     task: str | None = None
     replay: bool = False
+    earlier_processes: int = 0  # the child processes that were running when a replay began
     trials_per_case: int = Field(default=1, ge=1, le=MOST_TRIALS)
     min_pass_rate: float | None = None
     versions: dict[str, str] = Field(default_factory=dict)  # dataset, task, fixture, model, prompt, tools, git_commit

@@ -10,10 +10,12 @@ from typing import Any
 
 from spanloop_evals._cases import Case, case_from_trace
 from spanloop_evals._config import ConfigFile, require_live_inputs
+from spanloop_evals._experiments.blocking import blocking
 from spanloop_evals._experiments.comparisons import Comparison
-from spanloop_evals._experiments.experiment import blocking, run_experiment_async
+from spanloop_evals._experiments.experiment import run_experiment_async
 from spanloop_evals._experiments.gate import compare_runs
 from spanloop_evals._experiments.replay import Replay
+from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.runs import Run, Trial
 from spanloop_evals._experiments.scopes import ScopedEvaluator
 from spanloop_evals._experiments.scoring import AgentWork, conclude, conclude_crashed, record_usage, score
@@ -64,7 +66,7 @@ async def run_shadow_async(
             with outside_trial(replay):
                 return await _production_trial(case, turns, evaluators, timeout_seconds)
 
-    with routing_to_trials(replay=True):  # an evaluator may call the agent's tools too
+    with routing_to_trials(replay):  # an evaluator may call the agent's tools too
         recorded = await asyncio.gather(*(scored(*pair) for pair in pairs))
     candidate = report.run
     production = candidate.model_copy(
@@ -79,6 +81,8 @@ async def run_shadow_async(
     )
     comparison = compare_runs(production, candidate, margin, sample.chosen_for_failing)
     comparison.changed_versions = {}  # production's are not known
+    if report.answers:
+        comparison.notes.append(f"The candidate's tool calls: {describe_answers(report.answers)}.")
     comparison.notes += [*report.notes, *left_out, *sample.notes]
     return Shadow(production, candidate, comparison)
 

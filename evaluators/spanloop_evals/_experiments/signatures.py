@@ -14,6 +14,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from spanloop_evals._data import first_problem
+from spanloop_evals._traces import question_of, turn_of
 
 _STREAMS = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _JSON_TYPES = (Any, object, None, type(None), str, int, float, bool, list, dict)
@@ -35,6 +36,7 @@ class Signature:
             returns = get_args(returns)[-1]
         if get_origin(returns) in _STREAMS:  # recorded as the list of its items
             returns = types.GenericAlias(list, get_args(returns)[:1] or (Any,))
+        self.returns = returns
         self._returns = _Type(returns)
 
     def _resolved(self, annotation: Any) -> Any:
@@ -56,6 +58,8 @@ class Signature:
         An object becomes keyword arguments, and anything else one positional.
         """
         given = json.loads(json.dumps(given))  # a copy, since a task may change it
+        if self._takes_only_the_question(given, extra):
+            given = question_of(given)
         args, kwargs = ([], given) if isinstance(given, dict) else ([given], {})
         parts = [part for name, part in self.parameters.items() if name not in extra]
         if args and parts and parts[0].kind in (parts[0].POSITIONAL_OR_KEYWORD, parts[0].KEYWORD_ONLY):
@@ -76,6 +80,14 @@ class Signature:
             takes = ", ".join(self.parameters) or "nothing"
             raise ValueError(f"the input {has}, but the task takes {takes} ({error})") from None
         return tuple(args), kwargs
+
+    def _takes_only_the_question(self, given: Any, extra: dict[str, Any]) -> bool:
+        """Tell whether the task takes one value, where a framework recorded its input as a state with one message."""
+        parts = [part for name, part in self.parameters.items() if name not in extra]
+        if not isinstance(given, dict) or not parts or any(p.name in given or p.kind is p.VAR_KEYWORD for p in parts):
+            return False
+        turn = turn_of(given)
+        return turn is not None and not turn.other_arguments and all(each.role == "system" for each in turn.earlier)
 
     def _move_to_positions(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Make positional the arguments that cannot be passed by name. A span records them all by name."""

@@ -114,7 +114,9 @@ class Task:
 
     async def _run_turns(self, case: Case, result: TaskResult, extra: dict[str, Any], labels: dict[str, Any]) -> None:
         try:
-            for given in [case.input, *case.turns]:
+            for number, given in enumerate([case.input, *case.turns]):
+                if result.context.replay:
+                    result.context.replay.start_turn(number)
                 with spanloop.span("trial") as span:
                     result.turns.append(span)
                     result.context.claim_trace(span.trace_id)

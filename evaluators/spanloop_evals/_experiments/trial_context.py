@@ -14,14 +14,19 @@ from opentelemetry.context import Context, attach, create_key, get_value
 from opentelemetry.sdk.resources import Resource
 
 import spanloop
+from spanloop import _interception
 from spanloop._listen import FinishedSpan, listening
-from spanloop._replay import RUN_LIVE, ReplayError, ToolCall, replaying
+from spanloop._replay import RUN_PERMITTED, ReplayError, ToolCall, replaying
 from spanloop._scope import restore
-from spanloop_evals._experiments.replay import Recording, Replay, runs_live
+from spanloop_evals._experiments.replay.matching import names_in
+from spanloop_evals._experiments.replay.options import Replay, may_run
+from spanloop_evals._experiments.replay.outside import watch
+from spanloop_evals._experiments.replay.trial import TrialReplay
 from spanloop_evals._traces import RawSpan
 
 # In OpenTelemetry's context, so that whatever carries the trace into a thread carries this too.
 _TRIAL = create_key("spanloop-trial")
+_MEMORY = create_key("spanloop-trial-memory")
 _running: set[TrialContext] = set()
 _by_trace: dict[str, TrialContext] = {}
 _lock = threading.Lock()
@@ -31,9 +36,10 @@ with_running_task: set[TrialContext] = set()  # those whose sync task has not re
 
 @dataclass(eq=False)
 class TrialContext:
-    """What belongs to one trial's agent: its spans, and the recording that answers its tool calls."""
+    """What belongs to one trial's agent: its spans, and the replay that answers its calls."""
 
-    recording: Recording | None
+    replay: TrialReplay | None
+    memory: dict[Any, Any] = field(default_factory=dict)  # under replay, it stands in for checkpointers and sessions
     spans: list[FinishedSpan] = field(default_factory=list)
     trace_ids: set[str] = field(default_factory=set)
     has_unattributed_call: bool = False  # a call came from a thread that could be this trial's or another's
@@ -50,7 +56,7 @@ class TrialContext:
         with _lock:
             _running.add(self)
         try:
-            with _marked_as(self):
+            with _marked_as(self, self.memory):
                 yield
         finally:
             with _lock:
@@ -59,14 +65,17 @@ class TrialContext:
                     _by_trace.pop(trace_id, None)
 
 
-def outside_trial(replay: Replay | None) -> contextlib.AbstractContextManager[None]:
-    """Mark the code of fixtures and evaluators, whose tool calls are not the agent's."""
-    return _marked_as(replay or False)
+def outside_trial(
+    replay: Replay | None, memory: dict[Any, Any] | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Mark the code of fixtures and evaluators, whose tool calls are not the agent's. They share its memory."""
+    return _marked_as(replay or False, memory)
 
 
 @contextlib.contextmanager
-def _marked_as(mark: object) -> Iterator[None]:
-    token = attach(Context({_TRIAL: mark}))  # an empty context, so that a trial is no part of its caller's trace
+def _marked_as(mark: object, memory: dict[Any, Any] | None) -> Iterator[None]:
+    # An empty context, so that a trial is no part of its caller's trace.
+    token = attach(Context({_TRIAL: mark, _MEMORY: memory}))
     try:
         yield
     finally:
@@ -74,14 +83,16 @@ def _marked_as(mark: object) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def routing_to_trials(replay: bool) -> Iterator[None]:
+def routing_to_trials(replay: Replay | None) -> Iterator[None]:
     """Route spans to their trials for the length of a run and, under replay, tool calls too."""
     with listening(_collect):
         if not replay:
             yield
             return
         threads, tasks = set(threading.enumerate()), asyncio.all_tasks()
-        with replaying(_answer):
+        _interception.install()
+        watch(_current_replay)
+        with replaying(_answer, permitted=_permitted(replay), memory=_memory):
             try:
                 yield
             finally:
@@ -93,27 +104,48 @@ def _collect(span: FinishedSpan) -> None:
         context.spans.append(span)
 
 
+def _permitted(replay: Replay) -> list[str]:
+    """Return the tools that may run in another process, such as an MCP server, which has no recording."""
+    reads = names_in(replay.read_only) if replay.live_reads is True else ()
+    return [*names_in(replay.unguarded), *reads]
+
+
 def _answer(call: ToolCall) -> Any:
     context = get_value(_TRIAL)
     if isinstance(context, Replay):
-        if runs_live(context, call):
-            return RUN_LIVE
+        if call.kind == "retriever" or may_run(context, call):
+            return RUN_PERMITTED
         raise ReplayError(f"a fixture or an evaluator called the tool {call.name!r} during replay")
     if context is None:
-        context = _only_running_trial(call)
-    if not isinstance(context, TrialContext) or context.recording is None or context not in _running:
+        context = _only_running_trial()
+    if not isinstance(context, TrialContext) or context.replay is None or context not in _running:
         return _refuse(call)
     context.claim_trace(spanloop.current_span().trace_id)  # a raw thread's span starts a trace of its own
-    return context.recording.answer(call)
+    return context.replay.answer(call)
 
 
-def _only_running_trial(call: ToolCall) -> TrialContext | None:
+def _memory() -> dict[Any, Any] | None:
+    memory: Any = get_value(_MEMORY)
+    context = _only_running_trial() if get_value(_TRIAL) is None else None
+    return context.memory if context else memory
+
+
+def _current_replay() -> TrialReplay | None:
+    """Return the replay of the trial whose agent is running this code, also in a raw thread if only one trial runs."""
+    context = get_value(_TRIAL)
+    if context is None and not threading.current_thread().name.startswith(("spanloop-", "Otel", "MainThread")):
+        running = list(_running)
+        context = running[0] if len(running) == 1 else None
+    return context.replay if isinstance(context, TrialContext) else None
+
+
+def _only_running_trial() -> TrialContext | None:
     """Return the one running trial.
 
     A raw thread carries no context, so its call can be placed only while one trial runs.
     """
     with _lock:
-        contexts = [context for context in _running if context.recording]
+        contexts = [context for context in _running if context.replay]
     if len(contexts) > 1:
         for context in contexts:
             context.has_unattributed_call = True
@@ -121,20 +153,22 @@ def _only_running_trial(call: ToolCall) -> TrialContext | None:
 
 
 def _refuse(call: ToolCall) -> Any:
+    if call.kind == "retriever":
+        return RUN_PERMITTED
     raise ReplayError(f"the tool {call.name!r} was called during replay, from outside any running trial")
 
 
 def _keep_refusing_leftover_work(earlier: set[threading.Thread], tasks: set[asyncio.Task[Any]]) -> None:
     """Keep refusing what the run left running, such as a timed-out trial, and let the rest of the process go live."""
     left = set(threading.enumerate()) - earlier
-    hung = {context for context in with_running_task.copy() if context.recording and context not in _running}
+    hung = {context for context in with_running_task.copy() if context.replay and context not in _running}
     if not (left or tasks or hung):
         return
 
     def is_leftover() -> bool:
         mark, thread = get_value(_TRIAL), threading.current_thread()
         if mark is not None:
-            return mark.recording is not None if isinstance(mark, TrialContext) else bool(mark)
+            return mark.replay is not None if isinstance(mark, TrialContext) else bool(mark)
         if thread in earlier or _is_pool_worker(thread):  # a pool's jobs carry their context
             return False
         return thread in left or not hung.isdisjoint(with_running_task)  # a hung task may start more threads

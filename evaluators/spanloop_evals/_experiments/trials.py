@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanloop._privacy import recorded
-from spanloop_evals._cases import Case
+from spanloop_evals._cases import Case, RecordedRun
 from spanloop_evals._evaluation import MAX_REASON_CHARS
 from spanloop_evals._experiments.fixtures import environment
-from spanloop_evals._experiments.replay import Recording, Replay
+from spanloop_evals._experiments.replay.matching import Lenders
+from spanloop_evals._experiments.replay.options import Replay
+from spanloop_evals._experiments.replay.preflight import UnsafeReplayError, require_working_patches
+from spanloop_evals._experiments.replay.trial import TrialReplay
 from spanloop_evals._experiments.runs import Trial
 from spanloop_evals._experiments.scopes import ScopedEvaluator
 from spanloop_evals._experiments.scoring import (
@@ -26,7 +29,17 @@ from spanloop_evals._experiments.scoring import (
 from spanloop_evals._experiments.task import Task, TaskResult
 from spanloop_evals._experiments.trial_context import TrialContext, outside_trial
 from spanloop_evals._experiments.versions import seen_versions
-from spanloop_evals._traces import CASE_ID, RUN_ID, TRIAL_INDEX, Prices, Trace, entry_span
+from spanloop_evals._traces import (
+    CASE_ID,
+    RUN_ID,
+    TRIAL_INDEX,
+    Prices,
+    Trace,
+    entry_span,
+    is_decorated,
+    question_of,
+    turn_of,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +51,7 @@ class TrialRunner:
     evaluators: Sequence[ScopedEvaluator]
     prices: Prices
     replay: Replay | None
+    lenders: Lenders
     fixture: Callable[..., Any] | None
     fixture_version: str | None
     timeout_seconds: float | None
@@ -49,14 +63,15 @@ class TrialRunner:
             return _infrastructure_fault(
                 trial, f"the case needs fixture {case.fixture_version}, not {self.fixture_version}"
             )
-        with outside_trial(self.replay):
+        memory: dict[Any, Any] = {}
+        with outside_trial(self.replay, memory):
             if self.fixture is None:
-                return await self._run_and_score(trial, case, None)
+                return await self._run_and_score(trial, case, None, memory)
             step = "set up"
             try:
                 async with environment(self.fixture, case, self.timeout_seconds) as fixture:
                     step = ""
-                    trial = await self._run_and_score(trial, case, fixture)
+                    trial = await self._run_and_score(trial, case, fixture, memory)
                     step = "tear down"
             except (Exception, SystemExit) as error:
                 if not step:
@@ -65,8 +80,10 @@ class TrialRunner:
                     return _infrastructure_fault(trial, f"the fixture failed to {step}: {_described(error)}")
         return trial
 
-    async def _run_and_score(self, trial: Trial, case: Case, fixture: Any) -> Trial:
-        context = TrialContext(Recording(case.recorded_tools, self.replay) if self.replay else None)
+    async def _run_and_score(self, trial: Trial, case: Case, fixture: Any, memory: dict[Any, Any]) -> Trial:
+        if self.replay and not any(map(_needs_every_turn, self.evaluators)):
+            case = _without_earlier_turns(case)
+        context = TrialContext(TrialReplay(case, self.replay, self.lenders) if self.replay else None, memory)
         extra = {"fixture": fixture} if self.fixture and "fixture" in self.task.signature.parameters else {}
         labels = {RUN_ID: self.run_id, CASE_ID: case.id, TRIAL_INDEX: trial.index}
         deadline = min(filter(None, (self.timeout_seconds, case.limits.duration_seconds)), default=None)
@@ -74,7 +91,11 @@ class TrialRunner:
         turns, whole = result.traces(self.prices)
         record_usage(trial, turns)
         trial.output, trial.duration_ms = result.output, round(result.seconds * 1000, 3)
-        trial.unanswered = list(context.recording.unanswered) if context.recording else []
+        if context.replay:
+            require_working_patches()  # of a library that the task imported only now
+            if reason := context.replay.reason_to_stop(whole):
+                raise UnsafeReplayError(f"the run was stopped in case {case.id}: {reason}")
+            context.replay.account(trial, turns, result.raised)
         trial.models, trial.prompts, trial.tool_versions = seen_versions(whole)
         if context.has_unattributed_call:
             trial.has_unattributed_call = True
@@ -102,6 +123,32 @@ class TrialRunner:
         return trial
 
 
+def _needs_every_turn(scoped: ScopedEvaluator) -> bool:
+    """Tell whether an evaluator looks at the turns before the last. A judge finds them in the history."""
+    takes_session = "session" in scoped.evaluator.parameters and not {"trace", "span"} & set(
+        scoped.evaluator.parameters
+    )
+    return (
+        takes_session
+        or "session" in scoped.evaluator.required
+        or any(each.level == "session" for each in scoped.scopes)
+    )
+
+
+def _without_earlier_turns(case: Case) -> Case:
+    """Return a conversation's last turn alone, if its input holds the whole history, which then needs no running."""
+    run, last = case.recorded_run or RecordedRun(), len(case.turns)
+    turn = turn_of(case.turns[-1]) if case.turns else None
+    if turn is None or sum(each.role == "user" for each in turn.earlier) < last:
+        return case
+    if len(run.tool_turns) != len(case.recorded_tools):  # which calls were the last turn's is not known
+        return case
+    tools = [call for call, number in zip(case.recorded_tools, run.tool_turns, strict=True) if number == last]
+    replies = [reply.model_copy(update={"turn": 0}) for reply in run.replies if reply.turn == last]
+    run = run.model_copy(update={"tool_turns": [], "replies": replies})
+    return case.model_copy(update={"input": case.turns[-1], "turns": [], "recorded_tools": tools, "recorded_run": run})
+
+
 def _work(case: Case, result: TaskResult, turns: list[Trace], whole: Trace, fixture: Any) -> AgentWork:
     """Say what evaluators see of a trial: the task's input and return value, or else just what they saw live.
 
@@ -116,7 +163,9 @@ def _work(case: Case, result: TaskResult, turns: list[Trace], whole: Trace, fixt
     outer = (s for s in trace.spans if s is entry or (s.parent_id == trace.root_span_id and s.kind == "step"))
     if result.output is not None and any(span.output == result.output for span in outer):
         del known["output"]
-    if entry is None or entry.input != given:
+    # A framework gives each message an id, so its input is never quite the same twice.
+    is_as_live = entry and (entry.input == given or (not is_decorated(entry) and trace.question == question_of(given)))
+    if not is_as_live:
         known["input"] = given
     return AgentWork(turns=turns, trace=trace, known=known, fixture=fixture)
 

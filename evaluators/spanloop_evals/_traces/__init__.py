@@ -8,18 +8,18 @@ from spanloop_evals._traces.conversations import (
     is_side_work,
     session_turns,
 )
-from spanloop_evals._traces.dialects.conversation import history
-from spanloop_evals._traces.dialects.messages import message_json
+from spanloop_evals._traces.dialects.conversation import history, is_answer_tool
+from spanloop_evals._traces.dialects.messages import message_json, request_messages, unwrap_result
 from spanloop_evals._traces.dialects.payloads import error_in_result
 from spanloop_evals._traces.dialects.tool_calls import declared_schemas, has_untraced_tools
 from spanloop_evals._traces.dialects.usage import output_with_reasoning
-from spanloop_evals._traces.entry import agent_view, entry_span, top_span
-from spanloop_evals._traces.model import Document, Session, Span, ToolCall, Trace
+from spanloop_evals._traces.entry import agent_view, entry_span, is_decorated, top_span
+from spanloop_evals._traces.model import Document, Message, Session, Span, ToolCall, Trace
 from spanloop_evals._traces.prices import Prices
 from spanloop_evals._traces.raw import Kind, RawSpan, SpanFacts
 from spanloop_evals._traces.reading import read_facts, read_trace
 from spanloop_evals._traces.sampling import in_sample
-from spanloop_evals._traces.tree import outermost, parents_of
+from spanloop_evals._traces.tree import outermost, parents_of, within
 from spanloop_evals._traces.turns import answer_of, question_of, reply_in, turn_of
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "TRIAL_INDEX",
     "Document",
     "Kind",
+    "Message",
     "Prices",
     "RawSpan",
     "Session",
@@ -44,6 +45,8 @@ __all__ = [
     "has_untraced_tools",
     "history",
     "in_sample",
+    "is_answer_tool",
+    "is_decorated",
     "is_side_work",
     "message_json",
     "outermost",
@@ -53,7 +56,10 @@ __all__ = [
     "read_facts",
     "read_trace",
     "reply_in",
+    "request_messages",
     "session_turns",
     "top_span",
     "turn_of",
+    "unwrap_result",
+    "within",
 ]

@@ -87,6 +87,7 @@ class Span:
     links: list[dict[str, Any]] = field(default_factory=list)
     resource: dict[str, Any] = field(default_factory=dict)
     dropped: int = 0  # attributes, events and links that the producer left out
+    library: str | None = None  # what made the span: the name of its instrumentation scope
     same_call_as: str | None = (
         None  # the id of another span that records this tool call or model call, and counts for it
     )

@@ -162,6 +162,7 @@ def _read_span(raw: RawSpan, facts: SpanFacts) -> Span:
         links=raw.links,
         resource=raw.resource,
         dropped=raw.dropped,
+        library=label(raw.scope.get("name")),
     )
     dialect_of(raw.attributes).content(raw, span)
     sdk.restore_exact(raw, span)  # first for messages and documents to be derived from, then to have the last word

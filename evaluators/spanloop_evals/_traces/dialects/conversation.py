@@ -105,6 +105,10 @@ def _answer(span: Span) -> Any:
     return output
 
 
+def is_answer_tool(name: str) -> bool:
+    return name.startswith(_ANSWER_TOOLS)
+
+
 def history(value: Any) -> list[Message]:
     """Return the messages of a value that is a conversation, such as a LangGraph state; otherwise none."""
     items = value.get("messages", [value]) if isinstance(value, dict) else value

@@ -64,7 +64,9 @@ def _executed_call(spans: list[Span], raws: Mapping[str, RawSpan], requests: _Re
         span.output = next((each.output for each in (span, *spans) if each.output is not None), None)
         if span.output is None and error is None:
             span.output = requests.result_of(span)
-    read_only = span.attributes.get("spanloop.tool.read_only") is True
+    declared = (as_list(each.resource.get("spanloop.read_only_tools")) for each in spans)
+    is_marked = any(each.attributes.get("spanloop.tool.read_only") is True for each in spans)
+    read_only = is_marked or any(name in names for names in declared)
     return ToolCall(name, span.input, span.tool_call_id, span.output, error, read_only, span.span_id)
 
 
