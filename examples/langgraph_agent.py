@@ -33,9 +33,12 @@ agent = create_agent(
     name="order_support",
 )
 
+
+def answer(question: str, conversation_id: str = "conversation-1") -> str:
+    thread = {"configurable": {"thread_id": conversation_id}}  # the thread becomes the session
+    chunks = agent.stream({"messages": [("user", question)]}, thread, stream_mode="messages")
+    return "".join(chunk.text for chunk, source in chunks if source["langgraph_node"] == "model")
+
+
 if __name__ == "__main__":
-    question = {"messages": [("user", "Please cancel order A-1042.")]}
-    thread = {"configurable": {"thread_id": "conversation-1"}}  # the thread becomes the session
-    for chunk, source in agent.stream(question, thread, stream_mode="messages"):
-        if source["langgraph_node"] == "model":
-            print(chunk.text, end="")
+    print(answer("Please cancel order A-1042."))

@@ -28,8 +28,8 @@ def cancel_order(order_id: str, reason: str) -> str:
     return "cancelled"
 
 
-@spanloop.agent  # with no framework, this is what holds the calls together in one trace
-async def order_support(question: str) -> str:
+@spanloop.agent(name="order_support")  # with no framework, this is what holds the calls together in one trace
+async def answer(question: str) -> str:
     messages = [
         {"role": "system", "content": "You help customers with their orders."},
         {"role": "user", "content": question},
@@ -52,4 +52,4 @@ async def order_support(question: str) -> str:
 
 if __name__ == "__main__":
     with spanloop.context(session_id="conversation-1"):
-        print(asyncio.run(order_support("Please cancel order A-1042.")))
+        print(asyncio.run(answer("Please cancel order A-1042.")))

@@ -1,5 +1,8 @@
 """An order-support agent in the OpenAI Agents SDK. pip install 'spanloop[openai-agents]' openai-agents"""
 
+import asyncio
+from contextlib import closing
+
 from agents import Agent, Runner, SQLiteSession, function_tool, set_trace_processors
 
 import spanloop
@@ -30,7 +33,11 @@ agent = Agent(
     tools=[get_order, cancel_order],
 )
 
+
+async def answer(question: str, conversation_id: str = "conversation-1") -> str:
+    with closing(SQLiteSession(conversation_id, "conversations.db")) as session:  # its id becomes the session's
+        return (await Runner.run(agent, question, session=session)).final_output
+
+
 if __name__ == "__main__":
-    session = SQLiteSession("conversation-1")  # its id becomes the session's
-    print(Runner.run_sync(agent, "Please cancel order A-1042.", session=session).final_output)
-    session.close()
+    print(asyncio.run(answer("Please cancel order A-1042.")))

@@ -1,5 +1,7 @@
 """An order-support agent in Pydantic AI. pip install 'spanloop[pydantic-ai]' 'pydantic-ai-slim[openai]'"""
 
+import asyncio
+
 from pydantic_ai import Agent
 
 import spanloop
@@ -24,5 +26,9 @@ def cancel_order(order_id: str, reason: str) -> str:
     return "cancelled"
 
 
+async def answer(question: str, conversation_id: str = "conversation-1") -> str:
+    return (await agent.run(question, conversation_id=conversation_id)).output
+
+
 if __name__ == "__main__":
-    print(agent.run_sync("Please cancel order A-1042.", conversation_id="conversation-1").output)
+    print(asyncio.run(answer("Please cancel order A-1042.")))
