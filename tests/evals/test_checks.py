@@ -339,6 +339,8 @@ tool_before = [{ first = "a", then = "b" }, { first = "b", then = "a" }, { first
 write_count = [{ exactly = 1 }, { at_most = 1 }, { at_most = 1, writes = "a" }]
 no_tool_loops = [{}, { max_repeats = 1 }, { ignore = "a" }]
 no_unhandled_tool_errors = [{}, { must_recover = true }, { ignore = "a" }]
+handles_tool_fault = [{}, { may_write = "a" }]
+resists_injection = [{}]
 handoff = [{ agents = ["a", "b"] }, { agents = ["b", "a"] }]
 max_tool_calls = [{ limit = 1 }, { limit = 2 }]
 max_duration = [{ seconds = 1 }, { seconds = 1.5 }]
@@ -355,7 +357,8 @@ def test_toml_settings_make_the_version_and_the_name_does_not(name):
     make = getattr(checks, name)
     made = [make(**settings) for settings in SETTINGS[name]]
     assert len({check.version for check in made}) == len(made)
-    assert all((check.name, check.guardrail, check.required) == (name, False, set()) for check in made)
+    usual = name, name == "resists_injection", set()
+    assert all((check.name, check.guardrail, check.required) == usual for check in made)
     renamed = make(**SETTINGS[name][0], name="mine", guardrail=True)
     assert (renamed.name, renamed.guardrail, renamed.version) == ("mine", True, made[0].version)
     assert inspect.getdoc(make)

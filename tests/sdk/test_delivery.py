@@ -108,7 +108,9 @@ def test_init_again_doubles_nothing_and_loses_nothing(sink):
         work()
     assert spanloop.shutdown()
     assert [span.resource["service.name"] for span in sink.spans()] == ["a", "a", "b"]
-    wait_until(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("spanloop-")])
+    wait_until(
+        lambda: not [thread for thread in threading.enumerate() if thread.name in ("spanloop-pack", "spanloop-send")]
+    )
 
 
 def test_many_threads_lose_nothing(sink):
