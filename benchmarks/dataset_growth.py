@@ -9,7 +9,7 @@ from pathlib import Path
 from spanloop_collector.services.datasets.from_rules import RuleContribution, record_contributions
 from spanloop_collector.services.datasets.reading import iter_cases
 from spanloop_collector.services.datasets.versions import get_version
-from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.opening import open_store
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._traces.model import Trace
 

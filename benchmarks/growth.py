@@ -1,24 +1,28 @@
-"""How reads, ingest and the footprint change as a store grows tenfold: `python benchmarks/growth.py [SPANS]`.
+"""Reads as a store grows, beside an earlier release: `python benchmarks/growth.py [--earlier CHECKOUT] [SPANS...]`.
 
-A small store and a large one take turns, so that a machine whose speed drifts slows both alike.
+The collectors take turns, so that a machine whose speed drifts slows both alike.
 """
 
 from __future__ import annotations
 
+import argparse
 import random
 import statistics
-import sys
 import time
+import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
 
 import serving
 import workload
 from history import reissue
+from long_traces import request_of, root
 
 ROUND_SPANS = 100_000
 EVERY_NS = 10**8  # ten traces a second, so that five million spans cover 14 hours
-TURNS = 3
+RARE = {"a rare word": "quetzalcoatl", "a rare Chinese word": "退款申请"}
 
 
 class Growing:
@@ -26,76 +30,81 @@ class Growing:
         self.server, self._pool, self._rng = server, pool, random.Random(0)
         self._start_ns = time.time_ns() - final_spans // 10 * EVERY_NS
         self.trace_ids: list[str] = []
+        oldest = request_of([root(bytes(15) + b"\1", " ".join(RARE.values()))])
+        serving.send(server.port, [reissue(oldest, self._rng, self._start_ns, 0)[0]])
 
-    def add(self, spans: int) -> float:
-        """Returns spans a second of sending. It then waits, untimed, so that its merges do not slow the other store."""
-        seconds = []
-        for _ in range(spans // ROUND_SPANS):
-            bodies = []
-            for body in self._pool:
-                again, ids = reissue(body, self._rng, self._start_ns + len(self.trace_ids) * EVERY_NS, EVERY_NS)
-                bodies.append(again)
-                self.trace_ids += ids
-            began = time.perf_counter()
-            serving.send(self.server.port, bodies)
-            seconds.append(time.perf_counter() - began)
-        assert self.server.get("/api/v1/stats")["spans"] == len(self.trace_ids) * 10
-        self.server.wait_until_idle()
-        return ROUND_SPANS / statistics.mean(seconds)
+    def add_round(self) -> float:
+        """Return spans a second, until they can all be queried."""
+        bodies = []
+        for body in self._pool:
+            again, ids = reissue(body, self._rng, self._start_ns + len(self.trace_ids) * EVERY_NS, EVERY_NS)
+            bodies.append(again)
+            self.trace_ids += ids
+        began = time.perf_counter()
+        serving.send(self.server.port, bodies)
+        self.server.get(f"/api/v1/traces?limit=1&until={self._start_ns // 10**9 + 1}")
+        return ROUND_SPANS / (time.perf_counter() - began)
 
     def milliseconds(self, path: str) -> float:
         began = time.perf_counter()
-        self.server.get(f"/api/v1{path}")
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.server.port}{path}", timeout=300) as reply:
+            reply.read()
         return (time.perf_counter() - began) * 1000
 
 
-def report(name: str, pairs: list[tuple[float, float]]) -> None:
-    small, large = map(statistics.median, zip(*pairs, strict=True))
-    print(f"| {name} | {small:,.0f} | {large:,.0f} | {large / small:.2f} |", flush=True)
+def report(name: str, figures: list[float]) -> None:
+    ratio = f" {figures[0] / figures[1]:.1f} |" if len(figures) > 1 else ""
+    print(f"| {name} | {' | '.join(f'{figure:,.0f}' for figure in figures)} |{ratio}", flush=True)
 
 
-def compare_reads(small: Growing, large: Growing) -> None:
-    word = max(large.server.get(f"/api/v1/traces/{large.trace_ids[0]}")["input"].split(), key=len)
-    reads: dict[str, tuple[int, Callable[[Growing, int], str]]] = {
-        "open a trace": (41, lambda store, _: f"/traces/{random.choice(store.trace_ids)}"),
-        "list the newest 50": (15, lambda *_: "/traces"),
-        "list one user's traces": (5, lambda _, turn: f"/traces?user_id=u{turn}"),
-        "dashboard over everything": (3, lambda *_: "/stats/series?bucket_seconds=3600"),
-        "search for a common word": (3, lambda *_: f"/traces?q={word}"),
-        "search that finds nothing": (3, lambda _, turn: f"/traces?q=nowhere{turn}"),
+def compare_reads(stores: list[Growing]) -> None:
+    common = max(stores[0].server.get(f"/api/v1/traces/{stores[0].trace_ids[0]}")["input"].split(), key=len)
+    # Each turn asks something else where it can, since the engine remembers which rows a condition has ruled out.
+    reads: dict[str, tuple[int, Callable[[int], str]]] = {
+        "open a trace": (21, lambda _: f"/api/v1/traces/{random.choice(stores[0].trace_ids)}"),
+        "the newest 50, by API": (15, lambda _: "/api/v1/traces"),
+        "the page of traces": (15, lambda _: "/traces"),
+        "one user's traces": (5, lambda turn: f"/api/v1/traces?user_id=u{turn}"),
+        "the Overview": (3, lambda _: "/"),
+        "search for a common word": (3, lambda _: f"/api/v1/traces?q={common}"),
     }
+    for name, word in RARE.items():
+        parts = [quote(part) for part in (word, word[1:], word[:-1])]
+        reads[f"search for {name}"] = 3, [f"/api/v1/traces?q={part}" for part in parts].__getitem__
+        assert all(len(store.server.get(f"/api/v1/traces?q={quote(word[1:-1])}")["items"]) == 1 for store in stores)
     for name, (turns, path) in reads.items():
-        pairs = [(small.milliseconds(path(small, n)), large.milliseconds(path(large, n))) for n in range(turns)]
-        report(f"{name}, ms", pairs)
+        times = [[store.milliseconds(path(turn)) for store in stores] for turn in range(turns)]
+        report(f"{name}, ms", list(map(statistics.median, zip(*times, strict=True))))
+    by_tool = (stores[-1].milliseconds("/api/v1/stats/spans?group_by=tool") for _ in range(3))
+    report("figures by tool, ms", [statistics.median(by_tool)])
 
 
-def report_footprint(server: serving.Server, spans: int) -> None:
-    server.wait_until_idle()
-    before = server.cpu_seconds()
-    time.sleep(30)
-    idle = (server.cpu_seconds() - before) / 30
-    size = sum(path.stat().st_size for path in server.directory.rglob("*") if path.is_file())
-    print(
-        f"{size / spans:.0f} bytes a span on disk, at most {server.peak_megabytes():.0f} MB, idle {idle:.1%} of a core"
-    )
-
-
-def main(spans: int) -> None:
-    if spans < 10 * ROUND_SPANS or spans % (10 * ROUND_SPANS):
-        sys.exit(f"SPANS must be a multiple of {10 * ROUND_SPANS:,}")
-    pool, tenth, rates = workload.bodies(ROUND_SPANS // 10)[0], spans // 10, []
-    with serving.spanloop() as server, ExitStack() as beside:
-        large = Growing(server, pool, spans)
-        large.add(spans - TURNS * tenth)
-        for _ in range(TURNS):
-            beside.close()
-            small = Growing(beside.enter_context(serving.spanloop()), pool, tenth)
-            rates.append((small.add(tenth), large.add(tenth)))
-        print(f"| | {tenth:,} spans | {spans:,} spans | ratio |\n|---|---|---|---|")
-        report("ingest, spans/s", rates)
-        compare_reads(small, large)
-        report_footprint(server, spans)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spans", type=int, nargs="*", default=[500_000, 5_000_000], help="multiples of 100,000")
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT")
+    options = parser.parse_args()
+    pool = workload.bodies(ROUND_SPANS // 10)[0]
+    with ExitStack() as stack:
+        releases = [options.earlier, None] if options.earlier else [None]
+        servers = [stack.enter_context(serving.spanloop(release=release)) for release in releases]
+        stores = [Growing(server, pool, max(options.spans)) for server in servers]
+        for spans in options.spans:
+            print(f"At {spans:,} spans")
+            rates = []
+            for store in stores:
+                rounds = (spans - 10 * len(store.trace_ids)) // ROUND_SPANS
+                rates.append(statistics.median([store.add_round() for _ in range(rounds)]))
+                store.server.wait_until_idle()
+                assert store.server.get("/api/v1/stats")["spans"] == spans + 1
+            report("ingest, spans/s", rates)
+            compare_reads(stores)
+            report("most memory, MiB", [server.peak_megabytes() for server in servers])
+        sizes = [
+            sum(path.stat().st_size for path in server.directory.rglob("*.*") if path.is_file()) for server in servers
+        ]
+        report("bytes a span on disk", [size / spans for size in sizes])
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5_000_000)
+    main()

@@ -1,4 +1,4 @@
-"""What rules cost ingest, how soon scores appear, and how finding due work grows: `python benchmarks/online.py`."""
+"""What rules cost ingest, and how soon scores appear: `python benchmarks/online.py`."""
 
 from __future__ import annotations
 
@@ -82,44 +82,10 @@ def delays(
     return [(s["scored_ns"] - s["settled_ns"]) / 1e9 for s in scores if s["received_ns"] >= began_ns], reached
 
 
-def finding_due_work(config: Path, sizes: list[int], rng: random.Random) -> None:
-    """Both rules' search of the latest 1,000 traces, after a scored history of each size."""
-    from spanloop_collector.server import Collector
-    from spanloop_collector.settings import Settings
-    from spanloop_collector.store.rules import scan, targets
-    from spanloop_collector.store.rules import versions as rules
-
-    collector = Collector(Settings(config=config, data=config.parent / "data", port=0, grpc_port=0))
-    store, port, stored, medians = collector.store, int(collector.url.rpartition(":")[2]), 0, []
-    with collector.in_background():
-        for size in sizes:
-            while stored < size:
-                latest_ns = time.time_ns()
-                serving.send(port, requests(20, rng))
-                stored += 20 * SPANS_PER_REQUEST
-            time.sleep(10)
-            seconds = []
-            for _ in range(15):
-                began = time.perf_counter()
-                scan.last_activity(store, scan.LastActivity(latest_ns))
-                for rule in rules.current_rules(store):
-                    now_ns = time.time_ns()
-                    found = scan.candidates(
-                        store, rule, rules.WidestSelection(0.1), rules.Shard(), (latest_ns, ""), now_ns, 0, 2000
-                    )
-                    listed_ns = min(each.listed_ns for each in found)
-                    targets.due(store, rule, [each.subject for each in found], now_ns, listed_ns, feedback=False)
-                seconds.append(time.perf_counter() - began)
-            medians.append(statistics.median(seconds))
-            print(f"finding due work after {stored:,} spans: {medians[-1] * 1000:.0f} ms")
-    print(f"ten times the history takes {medians[1] / medians[0]:.2f} times as long")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=300_000, help="in each ingest run")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--history", type=int, default=100_000, help="spans, and then ten times as many")
     options, rng = parser.parse_args(), random.Random(1)
     warm_up, bodies = requests(10, rng), requests(options.spans // SPANS_PER_REQUEST, rng)
     with tempfile.TemporaryDirectory() as directory:
@@ -132,7 +98,7 @@ def main() -> None:
             for _ in range(options.runs)
         ]
         peak, ruled = (statistics.median(rates) for rates in zip(*pairs, strict=True))
-        print(f"ingest: {peak:,.0f} spans/s alone, {ruled:,.0f} with two 10% rules: {ruled / peak:.0%} (target 70%)")
+        print(f"ingest: {peak:,.0f} spans/s alone, {ruled:,.0f} with two 10% rules: {ruled / peak:.0%} (target 80%)")
 
         seconds, reached = delays(warm_up, bodies, peak / 2, config)
         marks, soon = statistics.quantiles(seconds, n=20), sum(each <= 2 for each in seconds) / len(seconds)
@@ -140,7 +106,6 @@ def main() -> None:
             f"at {reached:,.0f} spans/s: {soon:.1%} of {len(seconds):,} scores within 2 s of settling (target 95%);"
             f" median {marks[9]:.2f} s, p95 {marks[18]:.2f} s"
         )
-        finding_due_work(config, [options.history, 10 * options.history], rng)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,12 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 
 @dataclass
@@ -33,9 +35,18 @@ class Server:
     def peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
+    def megabytes_with_workers(self) -> float:
+        return sum(self._of_each(lambda process: process.memory_info().rss)) / 2**20
+
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().split()[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        """Of the collector and its workers, those that have ended included."""
+        return sum(self._of_each(lambda process: sum(process.cpu_times()[:4])))
+
+    def _of_each(self, figure: Callable[[psutil.Process], float]) -> Iterator[float]:
+        collector = psutil.Process(self.pid)
+        for process in (collector, *collector.children()):
+            with suppress(psutil.Error):
+                yield figure(process)
 
     def wait_until_idle(self) -> None:
         """Merges go on for a while after the last insert."""
@@ -77,9 +88,12 @@ def running(command: Sequence[str], health: str, env: Mapping[str, str] | None =
             process.wait()
 
 
-def spanloop(*flags: str) -> Any:
+def spanloop(*flags: str, release: Path | None = None) -> Any:
+    """Start a collector. `release` is a checkout of an earlier commit, which runs on the libraries installed here."""
     script = str(Path(sys.executable).with_name("spanloop"))
-    return running([script, "serve", "--port", "{port}", "--grpc-port", "0", *flags], "/readyz")
+    folders = [str(release.absolute() / name) for name in ("sdk", "evaluators", "collector")] if release else []
+    env = {"PYTHONPATH": os.pathsep.join(folders)} if release else {}
+    return running([script, "serve", "--port", "{port}", "--grpc-port", "0", *flags], "/readyz", env)
 
 
 def _answers(url: str) -> bool:

@@ -57,8 +57,10 @@ _USERS = f"""<clickhouse>
     <limited>
       <password>{PASSWORD}</password>
       <grants>
-        <query>GRANT SELECT, INSERT, ALTER DELETE, CREATE TABLE, CREATE VIEW ON {OWN_DATABASE}.*</query>
-        <query>GRANT TABLE ENGINE ON MergeTree</query>
+        <query>GRANT SELECT, INSERT, ALTER DELETE, ALTER UPDATE ON {OWN_DATABASE}.*</query>
+        <query>GRANT SELECT ON system.detached_parts, SELECT ON system.mutations</query>
+        <query>GRANT CREATE TABLE, DROP TABLE, DROP VIEW, ALTER ADD COLUMN, ALTER INDEX ON {OWN_DATABASE}.*</query>
+        <query>GRANT TABLE ENGINE ON MergeTree, TABLE ENGINE ON ReplacingMergeTree</query>
       </grants>
     </limited>
   </users>
@@ -151,7 +153,7 @@ def zookeeper(directory):
 
 
 def without_replication(body):
-    return re.sub(rb"ENGINE = ReplicatedMergeTree\(.*?\)", b"ENGINE = MergeTree", body)
+    return re.sub(rb"ENGINE = Replicated(\w*MergeTree)\('.*?', '.*?'(?:, )?", rb"ENGINE = \1(", body)
 
 
 class Proxy(_Endpoint, ThreadingHTTPServer):

@@ -73,10 +73,11 @@ def _set(holder, value):
         setattr(holder, f"{kinds[type(value)]}_value", value)
 
 
-def request(spans, service="test", version=None):
+def request(spans, service="test", version=None, environment=None, **more):
     made = ExportTraceServiceRequest()
     group = made.resource_spans.add()
-    for key, value in {"service.name": service, "service.version": version}.items():
+    resource = {"service.name": service, "service.version": version, "deployment.environment.name": environment, **more}
+    for key, value in resource.items():
         if value:
             _set(group.resource.attributes.add(key=key).value, value)
     group.scope_spans.add().spans.extend(spans)

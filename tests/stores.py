@@ -15,7 +15,7 @@ from spanloop_collector.server import Collector
 from spanloop_collector.settings import Settings
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.engine.location import Embedded
-from spanloop_collector.store.engine.opening import open_server, open_store
+from spanloop_collector.store.opening import open_server, open_store
 from tests.clickhouse import CLUSTER, Node, Proxy, two_shards, without_replication
 from tests.collector.online.rig import FAST
 from tests.harness import Api

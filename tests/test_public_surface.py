@@ -51,7 +51,7 @@ flush: timeout=
 headers:
 init: service= * endpoint= api_key= version= capture= redact_secrets= secret_keys= pii= mask= control_flow=
     max_value_bytes= max_buffer_bytes= spool= exit_seconds= global_provider= instrument= share_content=
-    read_only_tools=
+    read_only_tools= environment=
 llm: function= / * name= model= provider= capture= flush= exclude=
 retriever: function= / * name= capture= flush= exclude=
 shutdown:
@@ -86,7 +86,8 @@ Session: * session_id traces=
 Span: * trace_id span_id parent_id= name= kind= service= start_ns= end_ns= duration_ms= input= output= error= model=
     tool_name= tool_call_id= agent_name= input_messages= output_messages= documents= input_tokens= output_tokens=
     cached_input_tokens= cost_usd= attributes= events= links= resource= dropped= library= same_call_as=
-Trace: * trace_id name= service= version= session_id= user_id= tags= metadata= variants= origin= root_span_id=
+Trace: * trace_id name= service= version= environment=
+    session_id= user_id= tags= metadata= variants= origin= root_span_id=
     rootless= start_ns= duration_ms= input= output= error= error_spans= llm_calls= input_tokens= output_tokens=
     cached_input_tokens= cost_usd= calls_without_usage= calls_without_cost= spans= tool_calls= documents=
     question= answer=
@@ -205,15 +206,15 @@ serve: --config --data --clickhouse --host --port --grpc-port --public-url --req
 shadow: --task --evaluator --rule --config --where -w --since --until --sample --limit --match --stub --borrow
     --live-reads --writes --read-only --unguarded --models
     --concurrency --timeout --margin --allow-inconclusive --markdown --endpoint --json
-stats: --where -w --since --until --by --every --endpoint --json
-traces: TRACE_ID --where -w --since --until --search -q --limit --endpoint --json
+stats: --where -w --since --until --by --spans --every --endpoint --json
+traces: TRACE_ID --where -w --since --until --search -q --limit --sort --endpoint --json
 worker: --clickhouse --shard --config --host --port --public-url
 """
 CONFIG = """
-[online]: quiet_seconds rootless_quiet_seconds session_quiet_seconds
+[online]: quiet_seconds rootless_quiet_seconds session_quiet_seconds evaluator_memory_mb
 [[rules]]: name evaluator options level sample where on_error on_thumbs_down guardrail dataset regression_dataset
     regression_share project timeout_seconds concurrency max_per_minute daily_budget daily_budget_usd
-[rules.where]: service version name tag kind
+[rules.where]: service version name environment tag metadata model tool kind
 [judges.NAME]: builtin criteria fail_criteria role examples sees threshold category guardrail version model base_url
     api_key_env parameters timeout_seconds max_retries max_chars price
 [[judges.NAME.examples]]: input output passed reason
@@ -231,6 +232,8 @@ ROUTES = """
 /metrics: GET
 /api/v1/stats: GET
 /api/v1/stats/series: GET
+/api/v1/stats/spans: GET
+/api/v1/spans: GET
 /api/v1/traces: GET
 /api/v1/traces/{trace_id}: GET
 /api/v1/scores: GET
@@ -273,6 +276,7 @@ ROUTES = """
 /traces/{trace_id}: GET
 /traces/{trace_id}/spans/{span_id}: GET
 /sessions: GET
+/spans: GET
 /rules: GET
 /rules/{name}: GET
 /review: GET

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import signal
 import threading
@@ -20,12 +21,14 @@ from spanloop_collector import retention
 from spanloop_collector.api import routes
 from spanloop_collector.http.bodies import BodyLimit
 from spanloop_collector.http.context import CanRead, Components
-from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_authenticator
+from spanloop_collector.http.serving import NO_TELEMETRY, PromptHeaders, host_port, listen, open_authenticator
 from spanloop_collector.ingest import grpc_server, http
 from spanloop_collector.ingest.receiver import Receiver
+from spanloop_collector.ingest.writer import Writer
 from spanloop_collector.online.service import Online
+from spanloop_collector.services.health import StoreHealth
 from spanloop_collector.settings import DEFAULT_GRPC_PORT, Settings, StartupError
-from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.opening import open_store
 from spanloop_collector.store.traces.spans import check_readable
 from spanloop_collector.web import site
 
@@ -58,8 +61,11 @@ class Collector:
             base_url = (settings.public_url or self.url).rstrip("/")
             shard = (0, 1) if self._evaluates else None
             online = Online(self.store, settings.config, self._registry, base_url, settings.intervals, shard)
-            self.components = Components(self.store, authenticator, online, base_url)
-            self._receiver = Receiver(self.store, lambda: online.prices, self._registry)
+            health = StoreHealth(self.store, self._registry)
+            health.check()
+            self.components = Components(self.store, authenticator, online, base_url, health)
+            writer = Writer(self.store, health, settings.intervals.gather)
+            self._receiver = Receiver(self.store, writer, lambda: online.prices, self._registry)
             self._undo = undo.pop_all()
         self._server = uvicorn.Server(
             uvicorn.Config(
@@ -68,6 +74,7 @@ class Collector:
                 access_log=False,
                 server_header=False,
                 ws="none",
+                http=PromptHeaders,
                 timeout_keep_alive=75,  # longer than a load balancer's usual 60, so that it closes first
                 timeout_graceful_shutdown=DRAIN_SECONDS,
             )
@@ -79,6 +86,9 @@ class Collector:
             # uvicorn hands the signal on once it has stopped; an orderly stop should exit with 0.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._server.handle_exit)
+            # Spans are many short-lived objects with no cycles, so searching them for garbage is wasted time.
+            gc.freeze()
+            gc.set_threshold(50_000, 20, 20)
         with self._undo:
             self._server.run([self._socket])
 
@@ -125,6 +135,7 @@ class Collector:
             await self._start_grpc(stack)
             await self.components.online.start()
             stack.push_async_callback(self.components.online.stop)
+            stack.callback(asyncio.create_task(self.components.health.keep_checking()).cancel)
             if days := self.settings.retention_days:
                 stack.callback(asyncio.create_task(retention.keep_for(self.store, days)).cancel)
             if not self._evaluates:

@@ -17,16 +17,16 @@ class StartupError(Exception):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Intervals:
-    """How often online evaluation does its chores, in seconds. Tests shorten these; no flag or config key sets them.
+    """How often the collector does its chores, in seconds. Tests shorten these; no flag or config key sets them.
 
     Most are lower bounds: a chore comes less often when the collector is idle, or when the config allows it.
     """
 
-    tick: float = 0.2  # between a rule's checks for a sweep that is ready
-    sweep: float = 1  # between two searches for due work
+    gather: float = 0.35  # how long small requests from many senders wait to share an insert
+    tick: float = 0.1  # between a rule's checks for a sweep that is ready
     recheck: float = 10  # between two searches for rows that became visible late
     overlap: float = 60  # how late that may be; it covers a slow insert, and clocks that differ
-    activity: float = 0.5  # between two queries for the latest arrival
+    activity: float = 1  # between two queries for the latest arrival, and so between two searches for due work
     config: float = 0.5  # between two checks of the config file
     budget: float = 2  # between two adjustments of a budgeted rule's rate
     alerts: float = 1  # between two checks for one kind of incident

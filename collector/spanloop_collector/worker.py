@@ -15,7 +15,7 @@ from spanloop_collector.http.errors import handle_errors
 from spanloop_collector.http.serving import NO_TELEMETRY, host_port, listen, open_authenticator
 from spanloop_collector.online.service import Online
 from spanloop_collector.settings import DEFAULT_PORT, Settings
-from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.opening import open_store
 from spanloop_collector.store.traces.spans import check_readable
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from opentelemetry.context import Context, attach, get_current
+from opentelemetry.trace import get_current_span
 
 from . import _state
+from ._completion import note_handover
 from ._scope import OTEL_SPAN, is_in_block, restore
 from ._span import Span
 from ._streams import Stream, is_unstarted_generator, wrap_generator
@@ -21,6 +23,7 @@ Work = TypeVar("Work", bound=Callable[..., Any] | Generator[Any, Any, Any] | Asy
 def carry(work: Work) -> Work:
     """Tie a function, or a generator that has not started, to the current span and context, wherever it runs later."""
     current = get_current()
+    note_handover(get_current_span(current).get_span_context().trace_id)
     if is_unstarted_generator(work):
         return wrap_generator(work, Stream(current))  # type: ignore[no-any-return]
     if not callable(work):

@@ -8,6 +8,7 @@ KIND = "spanloop.kind"
 AGENT_NAME = "gen_ai.agent.name"
 TOOL_NAME = "gen_ai.tool.name"
 TOOL_READ_ONLY = "spanloop.tool.read_only"
+TRACE_SPANS = "spanloop.trace.spans"  # on the root of a complete trace: how many spans it has
 READ_ONLY_TOOLS = "spanloop.read_only_tools"  # of the resource
 REPLAY_ANSWER = "spanloop.replay.answer"  # where a trial's tool call got its answer
 UNTYPED_OBJECTS = "spanloop.output.untyped"  # a retriever returned objects, and does not say of which class

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, Tra
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
 from . import _names, _state
+from ._completion import note_end, note_start
 from ._guard import handle_fault, warn_once
 from ._ids import PrivateIds
 from ._mirror import is_mirror
@@ -43,6 +44,7 @@ class _ForwardingProcessor(SpanProcessor):
         if not _state.tracing:
             return
         try:
+            note_start(span.context.trace_id, span.context.span_id, span.parent is None)
             # Frameworks often pass a parent context that they built themselves, with nothing of ours in it.
             current: Any = parent_context if parent_context and is_in_block(parent_context) else get_current()
             if INHERITED in current:
@@ -61,6 +63,7 @@ class _ForwardingProcessor(SpanProcessor):
         try:
             if not self._forwards_all and span.context.trace_id not in _state.agent_traces:
                 if not _has_agent_attributes(span.attributes):
+                    note_end(span.context.trace_id, span.context.span_id, span.parent is None, is_sent=False)
                     return
                 _state.mark_agent_trace(span.context.trace_id)
             dispatch(copy_of(span))

@@ -18,6 +18,7 @@ from opentelemetry.context import Context, attach, create_key, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from . import _names, _state
+from ._completion import note_handover
 from ._guard import handle_fault
 from ._span import size_of
 from ._values import clean_text, snapshot, to_json_value
@@ -142,6 +143,7 @@ def origin(name: Literal["judge", "experiment"]) -> AbstractContextManager[None,
 def headers() -> dict[str, str]:
     """Return the W3C headers that let another service continue this trace, with its session, user and tags."""
     current = get_current()
+    note_handover(trace.get_current_span(current).get_span_context().trace_id)
     attributes = inherited_in(current).attributes
     for attribute, entry in _BAGGAGE_KEYS.items():
         if attribute in attributes:

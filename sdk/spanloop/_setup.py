@@ -41,6 +41,7 @@ def init(
     instrument: bool | Collection[str] = True,
     share_content: bool = False,
     read_only_tools: Collection[str] = (),
+    environment: str | None = None,
 ) -> None:
     """Start tracing. Calling it again with the same arguments does nothing; with others, it replaces the settings.
 
@@ -63,6 +64,7 @@ def init(
         instrument: False, or names such as "openai", "langchain" and "threads", to patch only those.
         share_content: Give the exporters of the host's own provider the inputs and outputs too, redacted.
         read_only_tools: The names of tools that have no decorator and change nothing. Any other counts as a write.
+        environment: Where this program runs, such as "production" or "staging". Default: SPANLOOP_ENVIRONMENT.
     """
     global _init_arguments
     given = dict(locals())
@@ -81,7 +83,7 @@ def init(
         if given == _init_arguments:
             return
         _state.read_only_tools = _as_tuple(read_only_tools, ())
-        resource = _resource(service, version)
+        resource = _resource(service, version, environment)
         delivery = _delivery(endpoint, api_key, spool, resource, redactor, max_buffer_bytes, exit_seconds)
         previous, _init_arguments = _state.delivery, given
         _state.capture = _capture_by_default() if capture is None else capture
@@ -133,7 +135,7 @@ def prepare_without_init() -> None:
     """Connect to the tracer provider and the instrumentors, so that a listener sees other libraries' spans."""
     with _lock:
         if _state.resource is None:
-            _state.resource, _state.capture = _resource(None, None), _capture_by_default()
+            _state.resource, _state.capture = _resource(None, None, None), _capture_by_default()
         if _state.delivery is None:
             given = _init_arguments or {}
             _connect(given.get("global_provider", True), _integrations.chosen(given.get("instrument", True)))
@@ -186,12 +188,13 @@ def _transport(endpoint: str | None, api_key: str | None) -> Any:
     return GrpcTransport(destination)
 
 
-def _resource(service: str | None, version: str | None) -> Resource:
+def _resource(service: str | None, version: str | None, environment: str | None) -> Resource:
     host = trace.get_tracer_provider()
     inherited = None if _state.owns_global_provider else getattr(host, "resource", None)
     ours = {
         "service.name": service or os.environ.get("SPANLOOP_SERVICE"),
         "service.version": version or os.environ.get("SPANLOOP_VERSION"),
+        "deployment.environment.name": environment or os.environ.get("SPANLOOP_ENVIRONMENT"),
     }
     base = inherited if isinstance(inherited, Resource) else Resource.create()
     declared: dict[str, Any] = {_names.READ_ONLY_TOOLS: _state.read_only_tools} if _state.read_only_tools else {}

@@ -15,6 +15,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, Link, SpanContext, SpanKind, Status, StatusCode
 
 from . import _genai, _names, _state
+from ._completion import note_end, note_handover
 from ._endings import ending_of
 from ._guard import handle_fault, warn_once
 from ._values import JsonCopier, snapshot, type_name
@@ -322,6 +323,11 @@ def size_of(value: Any) -> int:
 
 def dispatch(span: Span) -> None:
     """Pass an ended span to the listeners and to the delivery queue."""
+    trace_id = span.context.trace_id
+    if span.kind is not SpanKind.INTERNAL and _calls_a_service(span):
+        note_handover(trace_id)
+    if (count := note_end(trace_id, span.context.span_id, span.parent is None)) and _state.delivery is not None:
+        span.attributes[_names.TRACE_SPANS] = count
     for listener in _state.listeners:
         try:
             listener(span)
@@ -332,6 +338,13 @@ def dispatch(span: Span) -> None:
             delivery.add(span)
         except Exception:
             handle_fault("queueing a span")
+
+
+def _calls_a_service(span: Span) -> bool:
+    """Tell whether a span's work went to another process that may trace it. A model's provider does not."""
+    attributes = span.attributes
+    is_model_call = "mcp.method.name" not in attributes and _names.REQUEST_MODEL in attributes
+    return span.kind in (SpanKind.CLIENT, SpanKind.PRODUCER) and not is_model_call
 
 
 def _attribute(value: Any) -> Any:

@@ -11,6 +11,7 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanContext, SpanKind, TraceFlags
 
 from . import _names, _state
+from ._completion import note_start
 from ._guard import handle_fault, warn_once
 from ._ids import random_bits
 from ._mirror import start_mirror
@@ -44,6 +45,7 @@ def new_span(name: str, attributes: dict[str, Any], current: Any, inherited: Inh
     else:
         parent = None
         ids = SpanContext(random_bits(128) or 1, random_bits(64) or 1, False, _SAMPLED, DEFAULT_TRACE_STATE)
+    note_start(ids.trace_id, ids.span_id, parent is None)
     if inherited is None:
         span = Span(name, ids, parent, attributes.copy())
     else:

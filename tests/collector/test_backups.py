@@ -8,7 +8,7 @@ import pytest
 
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.admin.backups import MANIFEST, back_up, restore
-from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.opening import open_store
 from tests.collector.filled_store import contents, fill
 from tests.harness import cli, new_trace_id, serving, span, wait_for
 from tests.stores import new_database

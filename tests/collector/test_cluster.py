@@ -1,5 +1,6 @@
 """Two shards in processes of their own. tests/clickhouse.py says which parts of a cluster they lack."""
 
+import itertools
 from contextlib import closing
 
 import pytest
@@ -7,9 +8,9 @@ import pytest
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.address import parse_address
 from spanloop_collector.store.engine.cluster import CLUSTER_SETTINGS, Cluster, statements
-from spanloop_collector.store.engine.migrations import LEDGER, TABLES, VIEWS
-from spanloop_collector.store.engine.opening import open_server
 from spanloop_collector.store.engine.remote import ServerStore
+from spanloop_collector.store.engine.schema.formats import FORMATS, LEDGER, TABLES
+from spanloop_collector.store.opening import open_server
 from tests.clickhouse import CLUSTER, Proxy, two_shards, without_replication, zookeeper
 from tests.harness import PROTOBUF, new_trace_id, request, span
 from tests.stores import migrated, new_database
@@ -21,7 +22,7 @@ def url(cluster):
 
 
 def test_the_engine_parses_every_statement(store):
-    for step in (LEDGER, *TABLES, *VIEWS):
+    for step in (LEDGER, *itertools.chain(*FORMATS.values())):
         for statement in statements(step, "traces", "eu-1"):
             parsed = store.query("SELECT formatQuerySingleLine({sql:String}) AS sql", sql=statement)[0]["sql"]
             assert "ON CLUSTER `eu-1`" in parsed
@@ -31,10 +32,11 @@ def test_every_table_is_replicated_and_traces_are_sharded_by_id():
     for table in TABLES:
         held, *spread = statements(table, "traces", "main")
         group = "{shard}" if table.shard_by else "all"
-        assert f"ReplicatedMergeTree('/spanloop/main/traces/{table.name}/{group}', '{{shard}}-{{replica}}')" in held
+        assert f"MergeTree('/spanloop/main/traces/{table.name}/{group}', '{{shard}}-{{replica}}'" in held
+        assert "ENGINE = Replicated" in held and "fsync_after_fetch = 1" in held
         assert "fsync_after_insert = 1" in held
         assert len(spread) == bool(table.shard_by)
-    assert {table.shard_by for table in TABLES if table.name in ("spans", "arrivals")} == {"cityHash64(trace_id)"}
+    assert {table.shard_by for table in TABLES if table.name in ("spans", "traces")} == {"cityHash64(trace_id)"}
 
 
 def test_every_setting_exists_is_current_and_reaches_the_server(url):
@@ -54,7 +56,7 @@ def test_traces_are_stored_found_and_deleted_across_two_shards(start_collector, 
     assert len(shards) == 2 and sum(shard["spans"] for shard in shards) == 80
     assert {item["trace_id"] for item in api.get("/traces", q="needle")["items"]} == set(ids[:30])
     assert len(api.get(f"/traces/{ids[0]}")["spans"]) == 2
-    for table in ("spans", "arrivals"):
+    for table in ("spans", "traces"):
         api.store.delete(table, "trace_id IN {ids:Array(String)}", ids=ids[:10])
     assert (api.get("/stats")["traces"], api.get("/stats")["spans"]) == (30, 60)
 
@@ -89,8 +91,8 @@ def test_zookeeper_groups_the_replicas_by_shard_and_those_of_a_small_table_all_t
         everywhere = Cluster(parse_address(proxy.url("spanloop")), CLUSTER)
         with closing(ServerStore(everywhere)) as store:
             everywhere.create_database()
-            for step in 2 * (*TABLES, *VIEWS):  # twice, as a second `spanloop migrate` does
-                for statement in everywhere.create(step):
+            for step in 2 * TABLES:  # twice, as a second `spanloop migrate` does
+                for statement in everywhere.statements(step):
                     store.command(statement)
             rows = store.query("SELECT table, mapKeys(replica_is_active) AS replicas FROM system.replicas")
     assert {row["table"].removesuffix("_local"): sorted(row["replicas"]) for row in rows} == {

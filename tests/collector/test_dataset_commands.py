@@ -129,7 +129,7 @@ def test_a_query_adds_traces_with_their_failures_and_earlier_turns_and_the_cases
     assert refusal(unknown) == (404, f"there is no trace {'f' * 32}")
     assert api.get("/datasets/picked")["cases"] == 2
 
-    for table in ("spans", "arrivals", "scores"):
+    for table in ("spans", "traces", "scores"):
         api.store.delete(table, "1")
     (case,) = api.get("/datasets/picked/cases", category="factual")["items"]
     assert (case["input"], case["turns"]) == ({"question": "q0"}, [{"question": "q1"}])

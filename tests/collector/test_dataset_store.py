@@ -27,7 +27,7 @@ from spanloop_collector.store.admin.deletions import Holders
 from spanloop_collector.store.datasets.changes import Change
 from spanloop_collector.store.datasets.runs import list_runs, stored_run
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.engine.opening import open_store
+from spanloop_collector.store.opening import open_store
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._cases.model import Case, case_line, dataset_version, diff_cases
 from spanloop_evals._experiments.runs import Run, RunCase, Trial
@@ -178,12 +178,17 @@ def test_every_version_shown_while_collectors_append_at_once_reads_the_same_late
 def at_once(store, monkeypatch, *actions):
     """Run each action through a collector of its own, none of which sees the others' changes until all have acted."""
     held_back = []
+
+    def hold_back(table, lines):
+        if table == "dataset_changes":
+            held_back.append(b"".join(lines))
+
     for action in actions:
         own = Store(store.location)
-        monkeypatch.setattr(own, "insert", lambda table, rows: table == "dataset_changes" and held_back.append(rows))
+        monkeypatch.setattr(own, "insert_encoded", hold_back)
         action(own)
     for rows in reversed(held_back):
-        store.insert("dataset_changes", rows)
+        store.insert_encoded("dataset_changes", rows)
         version = get_version(store, P, D)
         assert version.version == dataset_version(read(store, version.version))
 
@@ -257,18 +262,18 @@ def test_an_insert_that_lands_after_it_was_given_up_joins_only_later_versions(st
     record_contributions(store, P, D, [failed(1)])
     delayed = []
 
-    def time_out(*insert):
-        delayed.append(insert)
+    def time_out(table, lines):
+        delayed.append((table, b"".join(lines)))
         raise StoreError("timed out")
 
     with monkeypatch.context() as patch:
-        patch.setattr(store, "insert", time_out)
+        patch.setattr(store, "insert_encoded", time_out)
         with pytest.raises(StoreError):
             record_contributions(store, P, D, [failed(2)])
     record_contributions(store, P, D, [failed(3)])
     before = get_version(store, P, D)
-    store.insert(*delayed[0])
-    store.insert(*delayed[0])
+    store.insert_encoded(*delayed[0])
+    store.insert_encoded(*delayed[0])
     assert [case.id for case in read(store, before.version)] == [id_of(1), id_of(3)]
     assert get_version(store, P, D).cases == len(read(store)) == 3
 

@@ -6,9 +6,9 @@ from spanloop_collector.ingest.otlp import decode
 from spanloop_collector.services import deletion
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.admin import deletions
-from spanloop_collector.store.engine.migrations import TABLES
-from spanloop_collector.store.engine.opening import open_store
-from spanloop_collector.store.traces import spans
+from spanloop_collector.store.engine.schema.formats import TABLES
+from spanloop_collector.store.opening import open_store
+from spanloop_collector.store.traces import encoding, writing
 from spanloop_evals._traces.reading import read_facts
 from tests.collector.online.rig import agent
 from tests.collector.test_queries import vote
@@ -165,8 +165,8 @@ def test_no_table_with_trace_ids_is_overlooked():
 
 
 def write_aged(store, days, *sent):
-    rows = spans.encode("default", [(raw, read_facts(raw)) for raw in decode(request(sent), json=False).spans])
-    spans.write(store, [rows], received_ns=time.time_ns() - int(days * DAY_NS))
+    rows = encoding.encode("default", [(raw, read_facts(raw)) for raw in decode(request(sent), json=False).spans])
+    writing.write(store, [rows], received_ns=time.time_ns() - int(days * DAY_NS))
 
 
 def test_retention_takes_whole_old_traces_and_leaves_their_cases(api):

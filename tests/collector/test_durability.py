@@ -9,14 +9,17 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
-from spanloop_collector.ingest import writer
+from spanloop_collector.http.serving import PromptHeaders
+from spanloop_collector.ingest import receiver, uploads, writer
 from spanloop_collector.ingest.limits import MAX_PENDING_BYTES
-from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces import writing
+from spanloop_collector.store.traces.encoding import Encoded
 from tests.harness import PROTOBUF, Api, cli, new_trace_id, request, serving, span, wait_for
 
 SPANS = 20
@@ -115,14 +118,16 @@ def test_a_full_disk_gets_503_and_then_recovers(tmp_path):
         assert stored(api) == {before: SPANS, during: SPANS}
 
 
-def test_a_write_that_half_fails_is_retried_and_counts_once(api):
+def test_a_write_that_half_fails_is_listed_in_the_end_and_counts_once(api):
     body = batch(new_trace_id())
-    arrivals = api.store.location.physical("arrivals")
-    api.store.command(f"DETACH TABLE {arrivals} SYNC")
-    assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 503
+    traces = api.store.location.physical("traces")
+    api.store.command(f"DETACH TABLE {traces} SYNC")
+    status = api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code
+    assert status == (503 if api.store.location.is_shared else 200)  # an embedded store summarises later
     assert [api.http.get(path).status_code for path in ("/api/v1/stats", "/readyz", "/healthz")] == [503, 503, 200]
-    api.store.command(f"ATTACH TABLE {arrivals}")
-    assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 200
+    api.store.command(f"ATTACH TABLE {traces}")
+    if status == 503:
+        assert api.http.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 200
     assert (api.get("/stats")["spans"], api.http.get("/readyz").status_code) == (SPANS, 200)
 
 
@@ -131,34 +136,52 @@ def test_every_batch_sent_three_times_counts_once_merged_or_not(api):
     with ThreadPoolExecutor(6) as pool:
         replies = pool.map(lambda body: api.http.post("/v1/traces", content=body, headers=PROTOBUF), bodies * 3)
         assert {reply.status_code for reply in replies} == {200}
-    for table in ("spans", "arrivals"):
+    for table in ("spans", "traces"):
         totals = api.get("/stats")
         assert (totals["traces"], totals["spans"], totals["input_tokens"]) == (8, 8 * SPANS, 8 * SPANS * 7)
         assert {len(api.get(f"/traces/{trace_id}")["spans"]) for trace_id in stored(api)} == {SPANS}
         api.store.command(f"OPTIMIZE TABLE {api.store.location.physical(table)} FINAL")
 
 
-def test_overload_gets_503_until_memory_is_free(api):
+def test_overload_gets_503_until_memory_is_free(api, monkeypatch):
+    write, free = writing.write, threading.Event()
+    monkeypatch.setattr(writing, "write", lambda *arguments: free.wait(60) and write(*arguments))
+    first, second = batch(new_trace_id()), batch(new_trace_id())
+    monkeypatch.setattr(receiver, "MAX_PENDING_BYTES", len(first) + 10)
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(api.http.post, "/v1/traces", content=first, headers=PROTOBUF)
+        wait_for(lambda: f"pending_bytes {len(first)}.0" in api.http.get("/metrics").text)
+        reply = api.http.post("/v1/traces", content=second, headers=PROTOBUF)
+        free.set()
+    assert (held.result().status_code, reply.status_code, reply.headers["retry-after"]) == (200, 503, "1")
+    assert api.http.post("/v1/traces", content=second, headers=PROTOBUF).status_code == 200
+
+
+def test_stalled_uploads_block_nobody_and_are_ended(api, monkeypatch):
     size = MAX_PENDING_BYTES // 2
     with ExitStack() as stack:
         for _ in range(2):
             stack.enter_context(upload(api, size + 1)).sendall(bytes(size))
-        wait_for(lambda: f"pending_bytes {MAX_PENDING_BYTES:.8e}" in api.http.get("/metrics").text)
         zipped = {"content": gzip.compress(batch(new_trace_id())), "headers": PROTOBUF | {"content-encoding": "gzip"}}
-        reply = api.http.post("/v1/traces", **zipped)
-        assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
-    wait_for(lambda: api.http.post("/v1/traces", **zipped).status_code == 200)
+        assert api.http.post("/v1/traces", **zipped).status_code == 200
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(PromptHeaders, "seconds", 0.1)
+    with upload(api, 100) as stalled:
+        assert stalled.recv(100).startswith(b"HTTP/1.1 503")
+    with socket.create_connection(("127.0.0.1", int(api.url.rpartition(":")[2])), timeout=30) as half_sent:
+        half_sent.sendall(b"POST /v1/traces HTTP/1.1\r\nhost")
+        assert half_sent.recv(100) == b""
 
 
 def test_concurrent_requests_share_inserts(api, monkeypatch):
-    write, calls, waiting = spans.write, itertools.count(), threading.Event()
+    write, calls, waiting = writing.write, itertools.count(), threading.Event()
 
     def held(*arguments):
         next(calls)
         waiting.wait(60)
         write(*arguments)
 
-    monkeypatch.setattr(spans, "write", held)
+    monkeypatch.setattr(writing, "write", held)
     bodies = [batch(new_trace_id()) for _ in range(12)]
     with ThreadPoolExecutor(12) as pool:
         jobs = [pool.submit(api.http.post, "/v1/traces", content=body, headers=PROTOBUF) for body in bodies]
@@ -168,26 +191,47 @@ def test_concurrent_requests_share_inserts(api, monkeypatch):
     assert ({job.result().status_code for job in jobs}, next(calls)) == ({200}, 2)
 
 
-def test_an_insert_waits_for_a_request_being_decoded_but_not_for_ever(monkeypatch):
+def unconnected_writer(monkeypatch, gather_seconds=0):
+    """A writer, a function that writes a text through it, and the list of its inserts."""
     inserts = []
-    monkeypatch.setattr(spans, "write", lambda _, rows: inserts.append(rows))
+    monkeypatch.setattr(writing, "write", lambda _, requests: inserts.append([each.rows for each in requests]))
+    shared = writer.Writer(None, SimpleNamespace(lack_of_room=lambda: None), gather_seconds)
+    return shared, lambda rows: shared.write(Encoded("default", rows, {}, {}, 1)), inserts
+
+
+def test_an_insert_waits_for_a_request_being_decoded_but_not_for_ever(monkeypatch):
+    shared, write, inserts = unconnected_writer(monkeypatch)
 
     async def send():
-        shared = writer.Writer(None)
         with shared.expecting():
-            await shared.write(b"tired of waiting")
+            await write(b"tired of waiting")
         monkeypatch.setattr(writer, "MAX_HOLD_SECONDS", 600)
         with shared.expecting():
-            await shared.write(bytes(writer.WORTHWHILE_BYTES))
-            first = asyncio.create_task(shared.write(b"first"))
+            await write(bytes(writer.WORTHWHILE_BYTES))
+            first = asyncio.create_task(write(b"first"))
             await asyncio.sleep(0.05)
-        await shared.write(b"second")
+        await write(b"second")
         await first
-        await shared.write(b"alone")
+        await write(b"alone")
         await shared.close()
 
     asyncio.run(send())
     assert inserts == [[b"tired of waiting"], [bytes(writer.WORTHWHILE_BYTES)], [b"first", b"second"], [b"alone"]]
+
+
+def test_a_trickle_from_many_senders_shares_inserts(monkeypatch):
+    shared, write, inserts = unconnected_writer(monkeypatch, gather_seconds=0.3)
+
+    async def send():
+        sending = []
+        for _ in range(40):
+            sending.append(asyncio.create_task(write(b"span")))
+            await asyncio.sleep(0.01)
+        await asyncio.gather(*sending)
+        await shared.close()
+
+    asyncio.run(send())
+    assert sum(map(len, inserts)) == 40 and len(inserts) < 20
 
 
 def test_every_table_syncs_inserts_merges_and_directories(store):

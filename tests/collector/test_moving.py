@@ -5,8 +5,8 @@ import pytest
 
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.admin import moving
-from spanloop_collector.store.engine.migrations import TABLES
-from spanloop_collector.store.engine.opening import open_server, open_store
+from spanloop_collector.store.engine.schema.formats import TABLES
+from spanloop_collector.store.opening import open_server, open_store
 from tests.clickhouse import CLUSTER
 from tests.collector.filled_store import contents, fill
 from tests.harness import cli, new_trace_id, serving, span
@@ -39,12 +39,12 @@ def test_every_table_arrives_bit_for_bit(source, target, monkeypatch):
 
 def test_a_second_run_sends_only_what_is_missing(source, target):
     list(moving.move(source, target))
-    for table in ("api_keys", "arrivals"):
+    for table in ("api_keys", "traces"):
         target.delete(table, "cityHash64(project) % 2 = 0")
     whole, left = contents(source), contents(target)
     lost = {name: len(rows) - len(left[name]) for name, rows in whole.items()}
     copied = {each.table: each.copied for each in moving.move(source, target)}
-    assert copied == lost and copied["api_keys"] and copied["arrivals"]
+    assert copied == lost and copied["api_keys"] and copied["traces"]
     assert contents(target) == whole
 
 

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.address import parse_address
-from spanloop_collector.store.engine.migrations import FORMAT, stored_format
-from spanloop_collector.store.engine.opening import open_server
+from spanloop_collector.store.engine.schema.formats import FORMAT
+from spanloop_collector.store.migrations import stored_format
+from spanloop_collector.store.opening import open_server
 from tests.clickhouse import OWN_DATABASE, PASSWORD, Node, Proxy
 from tests.harness import PROTOBUF, cli, free_port, new_trace_id, request, span, wait_for
 from tests.stores import migrated, new_database
@@ -151,7 +152,7 @@ def test_parallel_requests_and_long_lists_of_ids_get_through(start_collector, ur
     with ThreadPoolExecutor(20) as pool:
         assert [trace["trace_id"] for trace in pool.map(lambda id: api.get(f"/traces/{id}"), ids[:20])] == ids[:20]
     assert len(api.get("/traces", limit=1000)["items"]) == 400
-    api.store.delete("arrivals", "trace_id IN {ids:Array(String)}", ids=ids[1:])
+    api.store.delete("traces", "trace_id IN {ids:Array(String)}", ids=ids[1:])
     assert api.get("/stats")["traces"] == 1
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from spanloop_evals._traces import metadata_labels
 from tests.harness import SHARED_DATA, needs_shared_data, new_trace_id, span
 
 RECORDINGS = Path(__file__).parents[1] / "fixtures" / "recordings"
@@ -20,6 +21,8 @@ def assert_list_agrees_with_traces(api, skip=()):
     items = listed(api)
     for trace_id, item in items.items():
         whole = api.get(f"/traces/{trace_id}")
+        whole |= {"cut": False, "metadata": metadata_labels(whole["metadata"])}
+        whole["status"] = "error" if whole["error"] else "recovered" if whole["error_spans"] else "ok"
         for key in item.keys() - set(skip):
             expected = pytest.approx(whole[key]) if isinstance(whole[key], float) else whole[key]
             assert item[key] == expected, (key, trace_id)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from spanloop_collector.http.context import CanRead, CanWrite
-from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, cursor_after, page, position
 from spanloop_collector.services.datasets import editing
 from spanloop_collector.services.datasets.editing import MAX_TRACES_AT_ONCE
-from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, get_case, iter_cases
+from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, first_page, get_case, iter_cases
 from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_evals._calibration import TraceId
@@ -112,19 +112,33 @@ def diff(access: CanRead, name: str, old: str, new: str | None = None) -> Any:
 
 @router.get("/datasets/{name}/cases", response_model=CasePage)
 def cases(access: CanRead, name: str, query: Annotated[CaseQuery, Query()]) -> Any:
-    """List a version's cases in order of id. The cursor stays on the version of the first page."""
+    """List a version's cases in order of id. The cursor stays on the version of the first page.
+
+    A page of long cases ends after about 16 MiB, and so may hold fewer than the limit.
+    """
     pinned, after = position(query.cursor, _CASE_POSITION) or (query.version, "")
     version = get_version(access.store, access.project, name, pinned, query.allow_purged)
     found = iter_cases(access.store, access.project, version, query, after, query.limit + 1)
-    items = [case.to_json() for case in islice(found, query.limit + 1)]
-    listed = page(items, query.limit, lambda case: (version.version, case["id"]))
+    shown, has_more = first_page(found, query.limit)
+    cursor = cursor_after((version.version, shown[-1].id)) if has_more else None
+    listed = {"items": [case.to_json() for case in shown], "next_cursor": cursor}
     return {**listed, "version": version.version, "purged": version.purged}
 
 
 @router.post("/datasets/{name}/cases", response_model=Counts)
 def add_cases(access: CanWrite, name: str, body: NewCases) -> Any:
     """Add or update cases, all or none. The dataset is made if it is new."""
-    return editing.put_cases(access.store, access.project, name, editing.parse_cases(body.cases), body.overwrite)
+    return editing.put_cases(
+        access.store, access.project, name, editing.parse_cases(_taken(body.cases)), body.overwrite
+    )
+
+
+def _taken(items: list[Any]) -> Iterator[Any]:
+    """Yield each item and empty it afterwards, so that a large import is not held as JSON and as cases at once."""
+    for item in items:
+        yield item
+        if isinstance(item, dict):
+            item.clear()
 
 
 @router.post("/datasets/{name}/traces", response_model=Counts)

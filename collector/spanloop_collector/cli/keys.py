@@ -43,7 +43,7 @@ def create(
     if data or clickhouse:
         with process.needing_store(data, clickhouse):
             from spanloop_collector.services.keys import create_key
-            from spanloop_collector.store.engine.opening import open_store
+            from spanloop_collector.store.opening import open_store
 
             store = open_store(data or DEFAULT_DATA, clickhouse)
             try:

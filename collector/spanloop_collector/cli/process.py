@@ -51,9 +51,9 @@ def config_file(given: Path | None) -> Path | None:
     return given or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 
-def start_logging() -> None:
+def start_logging(name: str = "spanloop_collector") -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("spanloop_collector").setLevel(logging.INFO)
+    logging.getLogger(name).setLevel(logging.INFO)
 
 
 @contextmanager
@@ -61,6 +61,7 @@ def needing_store(data: Path | None = None, clickhouse: str | None = None) -> It
     """Import and open the store inside this: a missing extra or a start-up error ends the command in one line."""
     if data and clickhouse:
         raise CommandError("give --data or --clickhouse, not both")
+    start_logging("spanloop_collector.store")  # a migration shows its progress
     try:
         yield
     except ModuleNotFoundError as error:

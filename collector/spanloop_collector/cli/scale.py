@@ -64,8 +64,8 @@ def migrate(clickhouse: ServerUrl) -> None:
     """Create or update the tables on a ClickHouse server. Safe to run again, and from several places at once."""
     with process.needing_store():
         from spanloop_collector.store.engine.address import parse_address
-        from spanloop_collector.store.engine.migrations import FORMAT
-        from spanloop_collector.store.engine.opening import open_server
+        from spanloop_collector.store.engine.schema.formats import FORMAT
+        from spanloop_collector.store.opening import open_server
 
         open_server(clickhouse, migrating=True).close()
         console.print(f"ClickHouse at {parse_address(clickhouse)} has format {FORMAT}.", soft_wrap=True)
@@ -78,7 +78,7 @@ def move(clickhouse: ServerUrl, data: process.Data = None, as_json: AsJson = Fal
     tables = []
     with process.needing_store():
         from spanloop_collector.store.admin import moving
-        from spanloop_collector.store.engine.opening import open_server, open_store, require_store
+        from spanloop_collector.store.opening import open_server, open_store, require_store
 
         require_store(data)
         with closing(open_store(data)) as source, closing(open_server(clickhouse, migrating=True)) as target:

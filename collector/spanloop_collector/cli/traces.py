@@ -6,19 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import typer
 from rich.table import Table
 
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
-from spanloop_collector.cli.output import AsJson, Endpoint, console, print_json
+from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
 from spanloop_collector.cli.running import usage_errors
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client, period_seconds
 from spanloop_evals._data import preview
 from spanloop_evals._render import printable
-from spanloop_evals._traces import question_of
 
 commands = typer.Typer()
 
@@ -32,7 +31,11 @@ def traces(
     since: Since = None,
     until: Until = None,
     search: Annotated[str | None, typer.Option("--search", "-q", help="Text in any span.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the newest.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    sort: Annotated[
+        Literal["newest", "duration", "cost", "tokens"],
+        typer.Option(help="What to list first: the newest, or the largest."),
+    ] = "newest",
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
@@ -41,7 +44,7 @@ def traces(
     if trace_id:
         trace = client.get(f"/traces/{quote(trace_id, safe='')}")
         return print_json(trace) if as_json else _print_trace(trace)
-    query = trace_filter(where, since, until) | ({"q": search} if search else {})
+    query = trace_filter(where, since, until) | ({"q": search} if search else {}) | {"sort": sort}
     items = list(islice(client.items("/traces", limit=min(limit, 1000), **query), limit))
     return print_json(items) if as_json else _print_list(items)
 
@@ -52,33 +55,45 @@ def stats(
     since: Since = None,
     until: Until = None,
     by: Annotated[
-        str | None, typer.Option(help="Group by service, version, name, status, session_id, user_id, tag or model.")
+        str | None,
+        typer.Option(
+            help="Group by service, version, environment, name, status, session_id, user_id, tag, model, tool or "
+            "metadata.KEY. With --spans, also by step, agent or kind."
+        ),
     ] = None,
+    spans: Annotated[bool, typer.Option("--spans", help="Count single calls, not whole traces.")] = False,
     every: Annotated[str | None, typer.Option(help="A row for each period, such as 5m, 1h or 1d.")] = None,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
     """Show latency, tokens, cost and error rate, over time and by group."""
     query = trace_filter(where, since, until)
+    if spans:
+        if every:
+            raise CommandError("--every gives figures of traces, and cannot be used with --spans")
+        groups = Client(endpoint).get("/stats/spans", group_by=by, **query)["items"]
+        return print_json(groups) if as_json else _print_figures(groups, "spans", by, by_time=False)
     with usage_errors():
         bucket_seconds = period_seconds(every) if every else None
     rows = Client(endpoint).get("/stats/series", group_by=by, bucket_seconds=bucket_seconds, **query)["items"]
-    if as_json:
-        return print_json(rows)
-    leading = [*(["from (UTC)"] if every else []), *([by] if by else [])]
-    table = Table(*leading, "traces", "errors (95% interval)", "p50", "p95", "p99", "tokens in/out", "cost", box=None)
-    for row in rows:
-        low, high = row["error_rate_interval"]
+    return print_json(rows) if as_json else _print_figures(rows, "traces", by, by_time=bool(every))
+
+
+def _print_figures(rows: list[dict[str, Any]], unit: str, by: str | None, by_time: bool) -> None:
+    leading = [*(["from (UTC)"] if by_time else []), *([_line(by)] if by else [])]
+    table = Table(*leading, unit, "errors (95% interval)", "p50", "p95", "p99", "tokens in/out", "cost", box=None)
+    for row in (row for row in rows if row[unit]):
+        (low, high), unpriced = row["error_rate_interval"], row[f"unpriced_{unit}"]
         table.add_row(
-            *([_time(row["start_ns"])] if every else []),
+            *([_time(row["start_ns"])] if by_time else []),
             *([_line(row["group"] or "-")] if by else []),
-            f"{row['traces']:,}",
+            f"{row[unit]:,}",
             f"{row['errors']:,} = {row['error_rate']:.1%} ({low:.1%} to {high:.1%})",
             *(_duration(row[key]) for key in ("p50_ms", "p95_ms", "p99_ms")),
             _tokens(row),
-            _cost(row) + (f" ({row['unpriced_traces']:,} unpriced)" if row["unpriced_traces"] else ""),
+            _cost(row) + (f" ({unpriced:,} unpriced)" if unpriced else ""),
         )
-    return console.print(table if rows else "No traces match.")
+    console.print(table if table.rows else f"No {unit} match.")
 
 
 def _print_list(items: list[dict[str, Any]]) -> None:
@@ -90,7 +105,7 @@ def _print_list(items: list[dict[str, Any]]) -> None:
         failed = sorted({score["rule"] for score in item["scores"] if score["outcome"] == "fail"})
         status = f"failed {', '.join(failed)}" if failed else "error" if item["error"] else "ok"
         cells = _line(item["name"], 30), _line(status, 30), _duration(item["duration_ms"]), _cost(item)
-        table.add_row(item["trace_id"], _time(item["start_ns"]), *cells, _line(question_of(item["input"]), 60))
+        table.add_row(item["trace_id"], _time(item["start_ns"]), *cells, _line(item["question"], 60))
     console.print(table if items else "No traces match.")
 
 

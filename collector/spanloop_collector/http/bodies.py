@@ -12,6 +12,8 @@ from spanloop_collector.access import KEY_COOKIE, Authenticator, Denied
 
 MAX_BYTES = 256 * 2**20  # a whole dataset or run comes in one request
 UNAUTHENTICATED_BYTES = 64 * 2**10  # enough to sign in
+# Parsed JSON takes about 70 bytes for each value, however short it is. Values are counted by the marks between them.
+MAX_VALUES = 10_000_000
 
 
 class BodyLimit:
@@ -24,9 +26,10 @@ class BodyLimit:
         if scope["type"] != "http" or scope["path"] in self._exempt:
             return await self._app(scope, receive, send)
         request, size = HTTPConnection(scope), 0
+        marks = 0
 
         async def limited() -> Message:
-            nonlocal size
+            nonlocal size, marks
             message = await receive()
             before, size = size, size + len(message.get("body", b""))
             if before <= UNAUTHENTICATED_BYTES < size:
@@ -36,6 +39,9 @@ class BodyLimit:
                     raise HTTPException(denied.status, str(denied)) from None
             if max(size, int(request.headers.get("content-length", 0))) > MAX_BYTES:
                 raise HTTPException(413, f"the body is larger than {MAX_BYTES // 2**20} MiB")
+            marks += sum(map(message.get("body", b"").count, (b",", b"{", b"[")))
+            if marks > MAX_VALUES:
+                raise HTTPException(413, f"the body holds more than {MAX_VALUES:,} values: send it in several requests")
             return message
 
         return await self._app(scope, limited, send)

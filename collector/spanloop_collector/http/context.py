@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 
 from spanloop_collector.access import KEY_COOKIE, Authenticator, Caller
 from spanloop_collector.online.service import Online
+from spanloop_collector.services.health import StoreHealth
 from spanloop_collector.store.admin.keys import KeyScope
 from spanloop_collector.store.engine.connection import Store
 
@@ -23,6 +24,7 @@ class Components:
     authenticator: Authenticator
     online: Online
     base_url: str  # for links that leave the collector
+    health: StoreHealth
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,14 @@ def _needs(scope: KeyScope) -> Callable[[Request], Awaitable[Access]]:
     async def access(request: Request) -> Access:
         components: Components = request.app.state.components
         caller = await components.authenticator.authenticate(scope, request.headers, request.cookies.get(KEY_COOKIE))
-        return Access(components.store, components.authenticator, components.online, components.base_url, caller)
+        return Access(
+            components.store,
+            components.authenticator,
+            components.online,
+            components.base_url,
+            components.health,
+            caller,
+        )
 
     return access
 

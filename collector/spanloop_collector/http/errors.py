@@ -13,11 +13,14 @@ from starlette.exceptions import HTTPException
 
 from spanloop_collector.access import Denied
 from spanloop_collector.services import errors
-from spanloop_collector.store import StoreError
+from spanloop_collector.store import Damaged, StoreError, TooCostly, TooLarge
+from spanloop_collector.store.traces.metrics import TooManyRows
 
 log = logging.getLogger(__name__)
 
-_STATUSES: dict[type[errors.ServiceError], int] = {
+_STATUSES: dict[type[Exception], int] = {
+    TooManyRows: 400,
+    TooLarge: 422,
     errors.TooBroad: 400,
     errors.Forbidden: 403,
     errors.NotFound: 404,
@@ -48,6 +51,10 @@ def error_reply(request: Request, error: Exception) -> ErrorReply:
         if isinstance(error, kind):
             return ErrorReply(status, _encodable(str(error)))
     log.error("The store failed on %s: %s", request.url.path, error)
+    if isinstance(error, TooCostly):
+        return ErrorReply(400, f"{error}: ask for a shorter period, or narrow the filter")
+    if isinstance(error, Damaged):
+        return ErrorReply(500, f"{error}: restore a backup")
     return ErrorReply(503, "the store cannot answer now; see the collector's log", {"retry-after": "1"})
 
 

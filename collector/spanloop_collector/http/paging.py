@@ -30,8 +30,11 @@ def page(found: Sequence[T], limit: int, position: Callable[[T], Any]) -> dict[s
 
     `position` gives the JSON value that the next page starts after.
     """
-    cursor = orjson.dumps(position(found[limit - 1])) if len(found) > limit else None
-    return {"items": found[:limit], "next_cursor": cursor and base64.urlsafe_b64encode(cursor).decode().rstrip("=")}
+    return {"items": found[:limit], "next_cursor": cursor_after(position(found[limit - 1])) if found[limit:] else None}
+
+
+def cursor_after(position: Any) -> str:
+    return base64.urlsafe_b64encode(orjson.dumps(position)).decode().rstrip("=")
 
 
 def position(cursor: str | None, shape: TypeAdapter[T]) -> T | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
 
 from fastapi.telemetry import TelemetryConfig
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from spanloop_collector.access import Authenticator, is_loopback
 from spanloop_collector.settings import Settings, StartupError
@@ -38,3 +40,31 @@ def listen(host: str, port: int) -> socket.socket:
 
 def host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class PromptHeaders(HttpToolsProtocol):
+    """Closes a connection whose request's headers do not arrive in time. uvicorn alone would keep it for good."""
+
+    seconds: float = 30
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_after(self.seconds)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._close_after(self.seconds)
+
+    def on_headers_complete(self) -> None:
+        self._close_after(None)
+        super().on_headers_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._close_after(None)
+        super().connection_lost(exc)
+
+    def _close_after(self, seconds: float | None) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(seconds, self.transport.close) if seconds else None

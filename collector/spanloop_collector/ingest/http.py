@@ -19,13 +19,14 @@ from spanloop_collector.access import Authenticator, Denied
 from spanloop_collector.ingest.limits import (
     MAX_BODY_BYTES,
     BadRequest,
+    BodyTooLarge,
     Refusal,
     Signal,
-    TooLarge,
     Unavailable,
     Unsupported,
 )
 from spanloop_collector.ingest.receiver import Receiver
+from spanloop_collector.ingest.uploads import Uploads
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +40,7 @@ PATHS: dict[str, Signal] = {
 # The realm tells the SDK that this is a collector, and so may be given spanloop's key.
 _CHALLENGE = 'Bearer realm="spanloop"'
 
-UPLOAD_SECONDS = 120  # a sender that stalls must not keep its share of the memory
 _STEP_BYTES = 2**20
-_TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB"
 
 
 def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
@@ -53,7 +52,7 @@ def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
             if media_type not in (PROTOBUF, JSON):
                 raise Unsupported(f"the Content-Type must be {PROTOBUF} or {JSON}")
             with receiver.admit() as claim:
-                body = await asyncio.wait_for(_body(request, claim), UPLOAD_SECONDS)
+                body = await _body(request, receiver.uploads, claim)
                 status, reply = 200, await receiver.receive(signal, caller.project, body, media_type == JSON)
         except (Refusal, Denied) as refusal:
             status, reply = refusal.status, Status(message=str(refusal))
@@ -72,28 +71,30 @@ def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
     return [Route(path, partial(export, signal), methods=["POST"]) for path, signal in PATHS.items()]
 
 
-async def _body(request: Request, claim: Callable[[int], None]) -> bytes:
+async def _body(request: Request, uploads: Uploads, claim: Callable[[int], None]) -> bytes:
+    """Return the body, inflated. It takes its share of the collector's memory only once all of it has arrived."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "deflate"):
         raise Unsupported("the Content-Encoding must be gzip, deflate or none")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise TooLarge(_TOO_LARGE)
+        raise BodyTooLarge
     pieces: list[bytes] = []
-    sent = size = 0
+    size = 0
 
     def keep(piece: bytes) -> None:
         nonlocal size
         size += len(piece)
-        if max(size, sent) > MAX_BODY_BYTES:
-            raise TooLarge(_TOO_LARGE)
+        if size > MAX_BODY_BYTES:
+            raise BodyTooLarge
         claim(len(piece))
         pieces.append(piece)
 
-    inflater = _Inflater(keep) if encoding in ("gzip", "deflate") else None
-    async for chunk in request.stream():
-        sent += len(chunk)
-        (inflater.feed if inflater else keep)(chunk)
-    if inflater and sent and not inflater.complete:
+    inflater, is_empty = _Inflater(keep) if encoding in ("gzip", "deflate") else None, True
+    async with uploads.whole(request.stream()) as file:
+        while chunk := file.read(_STEP_BYTES):
+            is_empty = False
+            (inflater.feed if inflater else keep)(chunk)
+    if inflater and not is_empty and not inflater.complete:
         raise BadRequest(f"the {encoding} body is cut off")
     return b"".join(pieces)
 

@@ -29,6 +29,11 @@ class TooLarge(Refusal):
     status = 413
 
 
+class BodyTooLarge(TooLarge):
+    def __init__(self) -> None:
+        super().__init__(f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+
+
 class Unsupported(Refusal):
     status = 415
 

@@ -17,10 +17,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from spanloop_collector.ingest.limits import MAX_PENDING_BYTES, Signal, Unavailable
 from spanloop_collector.ingest.logs import NO_SPAN, DecodedLogs, decode_logs
 from spanloop_collector.ingest.otlp import Decoded, decode
+from spanloop_collector.ingest.uploads import Uploads
 from spanloop_collector.ingest.writer import Writer
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces.encoding import Encoded, encode
 from spanloop_collector.store.traces.events import SpanEvent, add_events, spans_of_responses
 from spanloop_collector.store.traces.feedback import StoredFeedback, add_feedback
 from spanloop_evals._data import label
@@ -35,25 +36,25 @@ _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(slots=True)
 class _Prepared:
-    rows: bytes
-    spans: int
+    rows: Encoded
     feedback: list[StoredFeedback]
     reply: ExportTraceServiceResponse
 
 
 class Receiver:
-    def __init__(self, store: Store, prices: Callable[[], Prices], registry: CollectorRegistry) -> None:
-        self.writer = Writer(store)
+    def __init__(self, store: Store, writer: Writer, prices: Callable[[], Prices], registry: CollectorRegistry) -> None:
+        self.writer = writer
         self._store = store
         self._prices = prices
         self._pending_bytes = 0
+        self.uploads = Uploads()
         # One thread: decoding holds the interpreter's lock, so more would only hold more requests in memory.
         self._decoder = ThreadPoolExecutor(1, "spanloop-decoder")
         self._stored = Counter("spanloop_spans_stored", "Spans acknowledged, repeats included", registry=registry)
         self._rejected = Counter("spanloop_spans_rejected", "Spans rejected through partial success", registry=registry)
         self.requests = Counter("spanloop_ingest_requests", "OTLP requests", ["protocol", "status"], registry=registry)
         pending = Gauge("spanloop_ingest_pending_bytes", "Received and not yet stored", registry=registry)
-        pending.set_function(lambda: self._pending_bytes)
+        pending.set_function(lambda: self._pending_bytes + self.uploads.bytes)
 
     @contextmanager
     def admit(self) -> Iterator[Callable[[int], None]]:
@@ -85,14 +86,14 @@ class Receiver:
         else:
             with self.writer.expecting():
                 prepared = await asyncio.wrap_future(self._decoder.submit(self._prepare, project, body, json))
-        if prepared.spans:
+        if prepared.rows.spans:
             await self.writer.write(prepared.rows)
         if prepared.feedback:
             try:
                 await asyncio.to_thread(add_feedback, self._store, prepared.feedback)
             except StoreError:
                 raise Unavailable("the store cannot take feedback now") from None
-        self._stored.inc(prepared.spans)
+        self._stored.inc(prepared.rows.spans)
         self._rejected.inc(prepared.reply.partial_success.rejected_spans)
         return prepared.reply
 
@@ -129,7 +130,7 @@ class Receiver:
         if decoded.rejected:
             reply.partial_success.rejected_spans = decoded.rejected
             reply.partial_success.error_message = decoded.first_error
-        return _Prepared(spans.encode(project, traced), len(traced), feedback, reply)
+        return _Prepared(encode(project, traced), feedback, reply)
 
 
 def _is_work(span: RawSpan) -> bool:

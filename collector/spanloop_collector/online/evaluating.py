@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.online.process import EvaluatorProcess, ProcessLost, Stopped
+from spanloop_collector.online.pool import CannotLoad, ProcessPool
+from spanloop_collector.online.process import ProcessLost, Stopped
 from spanloop_collector.online.process_main import Batch
 from spanloop_collector.services.budgets import Allowance
 from spanloop_evals._evaluation import Outcome, Result
 
 MAX_ATTEMPTS = 3  # at a job whose fault may pass; a judge also retries within each
-IDLE_SECONDS = 300  # then the process's memory is given back
 NO_LONGER_MATCHES = "it no longer matches the rule, now that more of its spans have arrived"
 REPEAT = "another span records the same call, and is scored for it"
 OVER_BUDGET = "the rule's daily budget was spent"
@@ -27,10 +26,16 @@ class Blocked(Exception):
 
 
 class Evaluating:
-    """Evaluates one rule's jobs in one shard. Its process starts with the first job."""
+    """Evaluates one rule's jobs in one shard."""
 
     def __init__(
-        self, live: LiveRule, shards: int, retry_seconds: float, stopping: threading.Event, warn: Callable[[str], None]
+        self,
+        live: LiveRule,
+        pool: ProcessPool,
+        shards: int,
+        retry_seconds: float,
+        stopping: threading.Event,
+        warn: Callable[[str], None],
     ) -> None:
         self._live = live
         self._stopping = stopping
@@ -38,13 +43,15 @@ class Evaluating:
         self._retry_seconds = retry_seconds
         per_minute = live.source.rule.max_per_minute
         self._gap_seconds = 60 * shards / per_minute if per_minute else 0.0
-        self._process: EvaluatorProcess | None = None
-        self._used_at = 0.0
+        self._pool = pool
+        self._next_start = 0.0
         self._answers = 0  # from the model, ever
         self._refused: dict[tuple[str, str], int] = {}  # how many answers there had been when a job was refused
 
     def run(self, jobs: list[Job], allowance: Callable[[], Allowance]) -> Iterator[Finished]:
         """Yield results as they come. The caller stores them before it asks for more, so the allowance is current."""
+        yield [(job, self._result("error", job.unreadable)) for job in jobs if job.unreadable and not job.due.dropped]
+        jobs = [job for job in jobs if job.due.dropped or not job.unreadable]
         yield [(job, self._result("skipped", NO_LONGER_MATCHES)) for job in jobs if job.due.dropped]
         jobs = [job for job in jobs if not job.due.dropped]
         yield [(job, self._result("skipped", REPEAT)) for job in jobs if job.is_repeat]
@@ -66,34 +73,31 @@ class Evaluating:
             waiting = sorted((job for job in waiting if job not in done), key=lambda job: job.key in self._refused)
             self._wait_out(faults)
 
-    def rest(self) -> None:
-        if time.monotonic() - self._used_at > max(IDLE_SECONDS, self._gap_seconds):
-            self.close()
-
-    def close(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process = None
-
     def _attempt(self, jobs: list[Job], usd_left: float, faults: list[Result]) -> Iterator[Finished]:
         rule, info = self._live.source.rule, self._live.info
         subjects = [job.target.subject(info.parameters) for job in jobs]
-        unanswered, reusable = dict(enumerate(jobs)), False
+        batch = Batch(rule.name, subjects, rule.concurrency, self._gap_seconds, usd_left, self._next_start)
         try:
-            batch = Batch(subjects, rule.concurrency, self._gap_seconds, usd_left)
-            for report in self._started().run(batch, info.timeout_seconds):
-                reusable = report.last and not report.overran
+            process = self._pool.borrow(self._live, self._stopping, unshared=jobs[0].suspect)
+        except CannotLoad as error:
+            raise Blocked(str(error)) from None
+        unanswered, reusable = dict(enumerate(jobs)), False
+        finished: Finished = []
+        try:
+            for report in process.run(batch, info.timeout_seconds, self._stopping):
+                reusable, self._next_start = report.last and not report.overran, report.next_start
                 answered = [(unanswered.pop(place), result) for place, result in report.results]
-                yield [(job, result) for job, result in answered if self._is_final(job, result, faults)]
+                finished = [(job, result) for job, result in answered if self._is_final(job, result, faults)]
+                if not report.last:
+                    yield finished
         except ProcessLost as lost:
             for job in unanswered.values():
                 job.suspect = True
-            if len(jobs) == len(unanswered) == 1:
-                yield [(jobs[0], self._result("error", str(lost)))]
+            is_own_fault = len(jobs) == len(unanswered) == 1 and not lost.may_be_inherited
+            finished = [(jobs[0], self._result("error", str(lost)))] if is_own_fault else []
         finally:
-            self._used_at = time.monotonic()
-            if not reusable:
-                self.close()
+            self._pool.give_back(self._live, process, reusable)
+        yield finished  # another rule can have the process while these are stored
 
     def _is_final(self, job: Job, result: Result, faults: list[Result]) -> bool:
         if result.fault == "blocked":
@@ -122,18 +126,6 @@ class Evaluating:
                 max(result.details.get("retry_after_seconds", self._retry_seconds) for result in faults)
             ):
                 raise Stopped
-
-    def _started(self) -> EvaluatorProcess:
-        if self._process is None or not self._process.alive:
-            self.close()
-            self._process = EvaluatorProcess(self._stopping)
-            try:
-                error = self._process.load([self._live.source]).error
-            except ProcessLost as lost:
-                error = str(lost)
-            if error:
-                raise Blocked(error)
-        return self._process
 
     def _result(self, outcome: Outcome, reason: str) -> Result:
         known = self._live.info

@@ -67,8 +67,8 @@ def read_plan(path: Path, stopping: threading.Event) -> Plan:
     if not sources:
         return Plan(config, [], url, files)
     try:
-        with closing(EvaluatorProcess(stopping)) as process:
-            evaluators, error, modules = process.load(sources)
+        with closing(EvaluatorProcess(config.online.evaluator_memory_mb)) as process:
+            evaluators, error, modules = process.load(sources, stopping)
     except ProcessLost as lost:
         raise StartupError(f"{path}: the rules' evaluators cannot be imported: {lost}") from None
     if error:
@@ -116,7 +116,9 @@ def _stored(config: Config, source: RuleSource, info: EvaluatorInfo) -> RuleVers
         rate=rule.sample,
         on_error=rule.on_error,
         on_thumbs_down=rule.on_thumbs_down,
-        **{f"where_{key}": value or "" for key, value in rule.where},  # type: ignore[arg-type]
+        conditions=tuple(rule.where.conditions),
+        # A late span means a second evaluation, so what is paid for waits for quiet whatever the SDK says.
+        is_prompt=rule.level != "session" and not (info.is_judge or rule.daily_budget or rule.daily_budget_usd),
         quiet_ns=round(quiet * SECOND_NS),
         rootless_quiet_ns=round(rootless_quiet * SECOND_NS),
         daily_budget=rule.daily_budget,

@@ -35,10 +35,12 @@ class Inspection(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
+    rule: str
     subjects: list[Subject]
     concurrency: int
     gap_seconds: float  # between one start and the next
     usd_left: float
+    first_start: float  # by the monotonic clock, which all processes share
 
 
 class BatchProgress(NamedTuple):
@@ -47,18 +49,24 @@ class BatchProgress(NamedTuple):
     results: list[tuple[int, Result]]
     last: bool = False  # the subjects without a result were not started
     overran: bool = False  # an evaluation outlived its deadline, and only the end of the process will stop it
+    next_start: float = 0
 
 
 def main(descriptor: int, parent: int) -> None:
     _end_with(parent, descriptor)
     sys.dont_write_bytecode = True  # a cached module would hide an edit of the same size within the same second
     pipe = Connection(descriptor)
+    evaluations: dict[str, _Evaluation] = {}
+    loop = asyncio.new_event_loop()  # it stands still while a module is imported, which may run a loop of its own
     with contextlib.suppress(EOFError, ConnectionError):
-        sources = pipe.recv()
-        pipe.send(inspection := _inspect(sources))
-        if not inspection.error:
-            with origin("judge"):
-                asyncio.run(_Evaluation(sources[0], pipe).serve())
+        while True:
+            loop.run_until_complete(asyncio.to_thread(pipe.poll, None))  # an evaluator's own tasks run meanwhile
+            if isinstance(message := pipe.recv(), Batch):
+                with origin("judge"):
+                    loop.run_until_complete(evaluations[message.rule].run(message))
+            else:
+                pipe.send(_load(message, evaluations, pipe))
+            del message  # traces may be large
     os._exit(0)  # whatever threads users' code has left
 
 
@@ -77,44 +85,44 @@ def _end_with(parent: int, descriptor: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _inspect(sources: list[RuleSource]) -> Inspection:
-    evaluators, failure = [], None
+def _load(sources: list[RuleSource], evaluations: dict[str, _Evaluation], pipe: Connection) -> Inspection:
+    described, failure = [], None
     try:
         for source in sources:
-            evaluators.append(describe_evaluator(source.rule, load_rule(source)))
+            evaluations[source.rule.name] = evaluation = _Evaluation(source, pipe)
+            described.append(evaluation.info)
     except LoadError as error:
         failure = str(error)
-    return Inspection(evaluators, failure, imported_from(sources[0].directory))
+    return Inspection(described, failure, imported_from(sources[0].directory))
 
 
 class _Evaluation:
     def __init__(self, source: RuleSource, pipe: Connection) -> None:
         self._evaluator = load_rule(source)
-        self._info = describe_evaluator(source.rule, self._evaluator)
+        self.info = describe_evaluator(source.rule, self._evaluator)
         self._pipe = pipe
         self._results: list[tuple[int, Result]] = []
         self._next_start = 0.0
         self._usd_left = 0.0
         self._halted = self._overran = False
 
-    async def serve(self) -> None:
-        while True:
-            await asyncio.to_thread(self._pipe.poll, None)  # an evaluator's own tasks run meanwhile
-            batch: Batch = self._pipe.recv()
-            self._usd_left, self._halted = batch.usd_left, False
-            waiting = enumerate(batch.subjects)
-            lanes = asyncio.gather(*(self._lane(waiting, batch) for _ in range(batch.concurrency)))
-            while not (await asyncio.wait([lanes], timeout=REPORT_SECONDS))[0]:
-                self._report()
-            lanes.result()
-            self._report(last=True)
+    async def run(self, batch: Batch) -> None:
+        self._usd_left, self._next_start, self._halted = batch.usd_left, batch.first_start, False
+        waiting = enumerate(batch.subjects)
+        lanes = asyncio.gather(
+            *(self._lane(waiting, batch) for _ in range(min(batch.concurrency, len(batch.subjects))))
+        )
+        while not (await asyncio.wait([lanes], timeout=REPORT_SECONDS))[0]:
+            self._report()
+        lanes.result()
+        self._report(last=True)
 
     def _report(self, last: bool = False) -> None:
         results, self._results = self._results, []
-        self._pipe.send(BatchProgress(results, last, self._overran))
+        self._pipe.send(BatchProgress(results, last, self._overran, self._next_start))
 
     async def _lane(self, waiting: Iterator[tuple[int, Subject]], batch: Batch) -> None:
-        timeout = self._info.timeout_seconds
+        timeout = self.info.timeout_seconds
         for place, subject in waiting:
             while not self._halted and (early := self._next_start - time.monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(min(early, REPORT_SECONDS))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -9,22 +10,25 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from spanloop_collector.online.cases import record_cases
+from spanloop_collector.online.due_work import DueWork
 from spanloop_collector.online.evaluating import Blocked, Evaluating, Finished
-from spanloop_collector.online.jobs import Job, in_portions, jobs_for
+from spanloop_collector.online.jobs import Job, jobs_in_portions
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import LiveRule
+from spanloop_collector.online.pool import ProcessPool
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.process_main import cost_of
+from spanloop_collector.online.score_writer import ScoreWriter
 from spanloop_collector.online.sweeps import Sweep, Sweeps
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals
-from spanloop_collector.store import StoreError
+from spanloop_collector.store import Damaged, StoreError, TooCostly, TooLarge
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.scan import LastActivity
 from spanloop_collector.store.rules.targets import OUTCOMES, DueTarget
 from spanloop_collector.store.rules.versions import SECOND_NS, Shard
-from spanloop_collector.store.traces.scores import StoredScore, add_scores
+from spanloop_collector.store.traces.scores import StoredScore
 from spanloop_evals._evaluation import Result
 
 log = logging.getLogger(__name__)
@@ -44,6 +48,9 @@ class Shared:
     intervals: Intervals
     meters: Meters
     cache: TraceCache
+    due_work: DueWork
+    scores: ScoreWriter
+    pool: ProcessPool = field(default_factory=ProcessPool)
     activity: LastActivity = field(default_factory=LastActivity)
 
     @property
@@ -58,8 +65,10 @@ class Runner:
         self._shared = shared
         self._labels = live.stored.project, live.stored.rule
         self._stopping = threading.Event()
-        self._sweeps = Sweeps(shared.store, live, shared.shard, shared.intervals)
-        self._evaluating = Evaluating(live, shared.shard.of, shared.intervals.retry, self._stopping, self._warn)
+        self._sweeps = Sweeps(shared.store, live, shared.shard, shared.intervals, shared.due_work)
+        self._evaluating = Evaluating(
+            live, shared.pool, shared.shard.of, shared.intervals.retry, self._stopping, self._warn
+        )
         self._due_since_ns: int | None = None
         self._pause_seconds = shared.intervals.retry
         self._thread = threading.Thread(target=self._run, name=f"spanloop-rule-{live.stored.rule}", daemon=True)
@@ -88,7 +97,7 @@ class Runner:
         pause = 0.0
         while not self._stopping.wait(pause):
             try:
-                pause = 0 if self._step() else self._sweeps.seconds_to_next()
+                pause = 0 if self._step() else self._until_next_tick()
             except Stopped:
                 break
             except StoreError as error:
@@ -100,29 +109,38 @@ class Runner:
                     log.error("Rule %s is blocked: %r", self._labels[1], str(error), exc_info=not expected)
                 self._sweeps.note(str(error) if expected else f"{type(error).__name__}: {error}", blocked=True)
                 pause, self._pause_seconds = self._pause_seconds, min(self._pause_seconds * 1.5, MAX_PAUSE_SECONDS)
-        self._evaluating.close()
+        self._sweeps.close()
+
+    def _until_next_tick(self) -> float:
+        """Return the seconds until a time at which all rules wake together, and so share their work."""
+        tick = self._shared.intervals.tick
+        return tick - time.monotonic() % tick
 
     def _step(self) -> bool:
         """Score one page of each sweep, and return whether any has more to do at once."""
-        more = False
-        for sweep in self._sweeps.ready(self._shared.activity):
-            for targets in self._sweeps.page(sweep, self._shared.activity):
-                if self._stopping.is_set():
-                    raise Stopped
-                for portion in in_portions(targets):
-                    self._score(portion, sweep)
+        more, activity = False, self._shared.activity
+        for sweep in self._sweeps.ready(activity):
+            for targets in self._sweeps.page(sweep, activity):
+                if targets:
+                    self._score_all(targets, sweep)
             more |= sweep.behind
         self._due_since_ns = None
         self._unblock()
         self._sweeps.save()
-        self._evaluating.rest()
         return more
 
-    def _score(self, targets: list[DueTarget], sweep: Sweep) -> None:
+    def _score_all(self, targets: list[DueTarget], sweep: Sweep) -> None:
+        shared, info = self._shared, self.live.info
+        with contextlib.nullcontext() if info.is_judge else shared.scores.expecting():
+            for jobs in jobs_in_portions(shared.store, shared.cache, targets, self.live.source.rule, info.parameters):
+                if self._stopping.is_set():
+                    raise Stopped
+                if jobs and not sweep.backfill:
+                    self._due_since_ns = jobs[0].due.settles_ns
+                self._score(jobs, sweep)
+
+    def _score(self, jobs: list[Job], sweep: Sweep) -> None:
         shared, stored, info = self._shared, self.live.stored, self.live.info
-        if not sweep.backfill:
-            self._due_since_ns = targets[0].settles_ns
-        jobs = jobs_for(shared.store, shared.cache, targets, self.live.source.rule, info.parameters)
         allowance = (
             budget.Allowance if sweep.backfill else partial(budget.allowance, shared.store, stored, shared.shard)
         )
@@ -145,7 +163,8 @@ class Runner:
         while True:
             try:
                 self._record_cases(scored)
-                add_scores(shared.store, [row for _, row in scored])
+                shared.scores.add([row for _, row in scored])
+                self._sweeps.note_scored([job.due for job, _ in scored])
                 break
             except StoreError as error:
                 self._warn(f"the store failed: {error}")
@@ -169,10 +188,12 @@ class Runner:
         """Update the rule's datasets. A trace that cannot become a case keeps its score, and holds up no other."""
         try:
             record_cases(self._shared.store, self._shared.cache, self.live, self._shared.base_url, scored)
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, RecursionError, TooCostly, Damaged) as error:
             subjects = {row.subject for _, row in scored}
             if len(subjects) == 1:
-                self._warn(f"the trace {scored[0][1].trace_id} cannot become a case ({type(error).__name__})")
+                # Other errors may quote the trace, and a rule's last error outlives a deletion.
+                cause = error if isinstance(error, TooLarge | StoreError) else type(error).__name__
+                self._warn(f"the trace {scored[0][1].trace_id} cannot become a case ({cause})")
                 return
             for subject in subjects:
                 self._record_cases([each for each in scored if each[1].subject == subject])

@@ -12,10 +12,12 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from spanloop_collector.online.alerts import Alerting
+from spanloop_collector.online.due_work import DueWork
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
+from spanloop_collector.online.score_writer import ScoreWriter
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals, StartupError
@@ -51,7 +53,17 @@ class Online:
         self._path = config
         self._evaluates = shard is not None
         self._intervals = intervals
-        self._shared = Shared(store, Shard(*shard or ()), base_url, intervals, Meters(registry), TraceCache(store))
+        own = Shard(*shard or ())
+        self._shared = Shared(
+            store,
+            own,
+            base_url,
+            intervals,
+            Meters(registry),
+            TraceCache(store),
+            DueWork(store, own),
+            ScoreWriter(store),
+        )
         self._alerting = Alerting(self._shared)
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -93,6 +105,7 @@ class Online:
         for thread in self._threads:
             thread.join(15)
         self._retire(list(self._runners))
+        self._shared.pool.close()
 
     def _repeat(self, task: Callable[[], float]) -> None:
         """Run a task again and again until the service stops. It returns the seconds until its next run."""
@@ -112,6 +125,7 @@ class Online:
         self._has_had_rules |= bool(plan.rules)
         self._read = self._last_seen = plan.files
         self.prices, self.judges = Prices(plan.config.prices), plan.config.judges
+        self._shared.pool.memory_mb = plan.config.online.evaluator_memory_mb
 
     def _rule_names(self) -> str:
         names = [live.stored.rule for live in self._plan.rules]
@@ -157,6 +171,7 @@ class Online:
         for key in wanted.keys() - self._runners.keys():
             self._runners[key] = Runner(wanted[key], self._shared)
             self._runners[key].start()
+        self._shared.pool.tidy(self._plan.rules)
 
     def _retire(self, keys: list[tuple[str, str]]) -> None:
         leaving = [self._runners.pop(key) for key in keys]
@@ -171,9 +186,7 @@ class Online:
         shared.activity = scan.last_activity(shared.store, shared.activity)
         if shared.idle:
             shared.cache.clear()
-        # An arrival need only be known by the time that it settles.
-        least = self._intervals.activity * (4 if shared.idle else 1)
-        return min(max(self._plan.config.online.quiet_seconds / 2, least), 5)
+        return self._intervals.activity if self._plan.config.online.quiet_seconds >= 2 else self._intervals.activity / 2
 
     def _adjust_rates(self) -> float:
         started, store, idle = time.monotonic(), self._shared.store, self._shared.idle

@@ -102,7 +102,7 @@ class _Search:
         sessions = holders.sessions_of(self.store, self.project, self.traces)
         run = {turn.case_id for turn in holders.trial_turns(self.store, self.project, session_id=sessions)} - already
         sources = [match[1] for match in map(_ID_FROM_TRACE.fullmatch, run) if match]
-        made = cases_of_traces(self.store, self.project, sources, base_url="").values()
+        made = cases_of_traces(self.store, self.project, sources, base_url="")
         return {one.case.id for one in made if self.traces.intersection(one.trace_ids)}
 
     def _trials_by_input(self, cases: set[Placed]) -> set[Placed]:

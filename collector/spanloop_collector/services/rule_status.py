@@ -13,7 +13,7 @@ from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.pass_rates import tallies
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import figures as rule_figures
-from spanloop_collector.store.rules.targets import CONDITIONS, funnel
+from spanloop_collector.store.rules.targets import funnel
 from spanloop_collector.store.rules.versions import (
     DAY_NS,
     SECOND_NS,
@@ -59,7 +59,7 @@ class RuleStatus(BaseModel):
     evaluator: str
     version: str
     guardrail: bool
-    where: dict[str, str]
+    where: dict[str, str | list[str]] = Field(description="A key that must have several values, as tag may, has a list")
     dataset: str | None
     sample: float
     rate: float = Field(description="The sample rate in force, which a budget may have lowered")
@@ -130,7 +130,7 @@ def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: in
         evaluator=rule.evaluator,
         version=rule.version,
         guardrail=rule.guardrail,
-        where={key: value for key in CONDITIONS if (value := getattr(rule, f"where_{key}"))},
+        where=_where(rule),
         dataset=rule.dataset or None,
         sample=rule.sample,
         rate=rule.rate,
@@ -143,6 +143,11 @@ def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: in
         pass_rate=estimate,
         corrected=review.corrected(store, rule.project, rule.rule, rule.evaluator, rule.version, estimate),
     )
+
+
+def _where(rule: RuleVersion) -> dict[str, str | list[str]]:
+    values = {key: [value for name, value in rule.conditions if name == key] for key, _ in rule.conditions}
+    return {key: each[0] if len(each) == 1 else each for key, each in values.items()}
 
 
 def _budget(store: Store, rule: RuleVersion, now_ns: int) -> Budget:

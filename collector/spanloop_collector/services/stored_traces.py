@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 
+from spanloop_collector.store import TooLarge
+from spanloop_collector.store.engine.cache import SizedCache
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import Stamp, session_traces
-from spanloop_collector.store.traces.spans import get_traces
+from spanloop_collector.store.traces.spans import HeldTrace, iter_traces, trace_sizes
 from spanloop_evals._traces import Trace
 
-SPANS_AT_ONCE = 5000  # bounds the memory of a batch, and of the cache
+# Both count what repeats within a trace once. Python's objects take about three times as much.
+MAX_WORK_BYTES = 128 * 2**20  # of the traces that one evaluation or one case needs
+CACHE_BYTES = 48 * 2**20
 
 
 class TraceCache:
@@ -19,27 +22,28 @@ class TraceCache:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._held: OrderedDict[tuple[str, str, Stamp | None], Trace] = OrderedDict()
-        self._spans = 0
+        self._held = SizedCache[HeldTrace](CACHE_BYTES)
         self._lock = threading.Lock()
 
     def get(self, project: str, stamps: Mapping[str, Stamp | None]) -> dict[str, Trace]:
-        """Return traces by id, each at least as new as its stamp. One with no stamp is always read afresh."""
+        """Return traces by id, each at least as new as its stamp. One with no stamp is always read afresh.
+
+        Raise TooLarge if they do not fit in MAX_WORK_BYTES together.
+        """
         with self._lock:
-            found = {id: trace for id, stamp in stamps.items() if (trace := self._held.get((project, id, stamp)))}
-            read = get_traces(self._store, project, [id for id in stamps if id not in found])
-            for id, trace in read.items():
+            found = {id: held for id, stamp in stamps.items() if (held := self._held.get((project, id, stamp)))}
+            total = sum(held.bytes for held in found.values())
+            sizes = trace_sizes(self._store, project, [id for id in stamps if id not in found])
+            for held in iter_traces(self._store, project, sizes, most_bytes=MAX_WORK_BYTES):
+                found[id := held.trace.trace_id], total = held, total + held.bytes
+                if total > MAX_WORK_BYTES:
+                    raise TooLarge(f"the session's turns take more than {MAX_WORK_BYTES // 2**20} MiB in memory")
                 if stamps[id]:
-                    self._held[project, id, stamps[id]] = trace
-                    self._spans += len(trace.spans)
-            while self._spans > SPANS_AT_ONCE:
-                self._spans -= len(self._held.popitem(last=False)[1].spans)
-            return found | read
+                    self._held.put((project, id, stamps[id]), held, held.bytes)
+            return {id: held.trace for id, held in found.items()}
 
     def clear(self) -> None:
-        with self._lock:
-            self._held.clear()
-            self._spans = 0
+        self._held.clear()
 
 
 class StoredTraces:
@@ -58,3 +62,8 @@ class StoredTraces:
 
     def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]:
         return self._cache.get(self._project, {id: self._stamps.get(id) for id in trace_ids})
+
+    def stamped(self, stamps: Mapping[str, Stamp]) -> dict[str, Trace]:
+        """Return traces whose stamps the caller knows."""
+        self._stamps |= stamps
+        return self.traces(stamps)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from spanloop_collector.services.stored_traces import StoredTraces
-from spanloop_collector.store.engine.batches import batches
+from spanloop_collector.store import TooLarge
+from spanloop_collector.store.engine.batches import in_portions
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
-from spanloop_collector.store.traces.spans import IDS_PER_QUERY, get_traces
+from spanloop_collector.store.traces.spans import trace_sizes
 from spanloop_evals._cases import Case, Failure, case_from_trace
 from spanloop_evals._traces import Span, Trace, earlier_turns
+
+_PORTION_BYTES = 8 * 2**20
 
 
 class TraceCase(NamedTuple):
@@ -34,15 +38,25 @@ def case_of_trace(trace: Trace, scores: Iterable[StoredScore], earlier: Sequence
     return case_from_trace(trace, failures, first, earlier, url=f"{base_url}/traces/{trace.trace_id}")
 
 
-def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_url: str) -> dict[str, TraceCase]:
-    """Return the case of each stored trace with its current failures, by trace id."""
-    found, source = {}, StoredTraces(store, project)
-    for ids in batches(trace_ids, IDS_PER_QUERY):
-        traces, scores = get_traces(store, project, ids), scores_of_traces(store, project, ids)
-        for id, earlier in earlier_turns(source, traces.values()).items():
+def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_url: str) -> Iterator[TraceCase]:
+    """Yield the case of each stored trace with its current failures."""
+    source, sizes = StoredTraces(store, project), trace_sizes(store, project, trace_ids)
+
+    def cases(ids: list[str]) -> Iterator[TraceCase]:
+        traces, scores = source.traces(ids), scores_of_traces(store, project, ids)
+        try:
+            turns = earlier_turns(source, traces.values())
+        except TooLarge:  # as the turns of many long sessions are together
+            if len(ids) == 1:
+                raise
+            yield from chain(cases(ids[: len(ids) // 2]), cases(ids[len(ids) // 2 :]))
+            return
+        for id, earlier in turns.items():
             case = case_of_trace(traces[id], scores.get(id, []), earlier, base_url)
-            found[id] = TraceCase(case, [turn.trace_id for turn in earlier], [turn.user_id for turn in earlier])
-    return found
+            yield TraceCase(case, [turn.trace_id for turn in earlier], [turn.user_id for turn in earlier])
+
+    for portion in in_portions(sorted(sizes), sizes.__getitem__, _PORTION_BYTES):
+        yield from cases(portion)
 
 
 def _failure(score: StoredScore, span: Span | None) -> Failure:

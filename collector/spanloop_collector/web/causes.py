@@ -16,7 +16,7 @@ from spanloop_collector.services.causes.to_dataset import add_cause
 from spanloop_collector.services.errors import ServiceError
 from spanloop_collector.store.review.causes import Note, random_reviews
 from spanloop_collector.store.traces import browse
-from spanloop_collector.store.traces.spans import get_traces
+from spanloop_collector.store.traces.previews import previews_by_id
 from spanloop_collector.web.context import Administering, Reading, Writing
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.templating import segment
@@ -99,7 +99,7 @@ def cause_page(context: Reading, cause_id: str, page: PageNumber = 1) -> Respons
         cause=cause_item(cause, random_reviews(context.store, context.project)),
         **shown,
         notes=[note for note in cause.notes if note.trace_id in shown["rows"]],
-        traces=get_traces(context.store, context.project, shown["rows"]),
+        traces=previews_by_id(context.store, context.project, shown["rows"]),
         others=[other for other in analysis.causes if other is not cause],
         rubric=rubric_for(cause, context.caller, context.online.judges),
         short_name=short_name(cause),

@@ -9,6 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from spanloop_collector.store.traces.across import ListedSpan
 from spanloop_evals._data import names_a_problem, parse_structure, preview
 from spanloop_evals._traces import Span
 
@@ -74,6 +75,6 @@ def gist(value: Any, limit: int = 200) -> str:
     return Markup('{} <span class="muted small">{}</span>').format(lead, others) if lead and others else lead or others
 
 
-def span_title(span: Span) -> str:
+def span_title(span: Span | ListedSpan) -> str:
     """The conventions name a model call `OPERATION MODEL`, but the model is often known only once it has answered."""
     return title_of(span.model if span.model and span.name.startswith(_MODEL_OPERATIONS) else span.name)

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import json
-from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Query, Response
 
 from spanloop_collector.http.context import TRACE_ID
+from spanloop_collector.http.downloads import spooled
 from spanloop_collector.services.datasets.editing import add_traces, edit_case, remove_case
-from spanloop_collector.services.datasets.reading import CaseFilter, diff_versions, get_case, iter_cases
+from spanloop_collector.services.datasets.reading import (
+    CaseFilter,
+    diff_versions,
+    first_page,
+    get_case,
+    iter_cases,
+    within_table_limit,
+)
 from spanloop_collector.services.datasets.versions import get_version, list_datasets, list_versions, with_parents
 from spanloop_collector.services.errors import Conflict, Invalid, as_invalid
 from spanloop_collector.store.datasets.versions import Version
@@ -19,7 +26,7 @@ from spanloop_collector.web.context import PageContext, Reading, Writing
 from spanloop_collector.web.filtering import PageNumber, paged
 from spanloop_collector.web.templating import link, segment, set_cookie
 from spanloop_collector.web.traces import DATASET_COOKIE
-from spanloop_evals._cases import dump_cases
+from spanloop_evals._cases import file_parts
 from spanloop_evals._statistics import in_holdout
 
 router = APIRouter()
@@ -45,14 +52,14 @@ def datasets(context: Reading) -> Response:
 def cases(context: Reading, name: str, query: Annotated[_Listing, Query()]) -> Response:
     version = get_version(context.store, context.project, name, query.version, allow_purged=True)
     found = iter_cases(context.store, context.project, version, query, query.after, CASES_PER_PAGE + 1)
-    shown = list(islice(found, CASES_PER_PAGE + 1))
+    shown, has_more = first_page(found, CASES_PER_PAGE)
     return context.render(
         "dataset.html",
         version=version,
         latest=get_version(context.store, context.project, name) if query.version else version,
         query=query,
-        cases=shown[:CASES_PER_PAGE],
-        more=len(shown) > CASES_PER_PAGE,
+        cases=shown,
+        more=has_more,
         in_holdout=in_holdout,
     )
 
@@ -82,10 +89,11 @@ def download(
     context: Reading, name: str, version: str | None = None, format: Literal["jsonl", "json", "csv"] = "jsonl"
 ) -> Response:
     found = get_version(context.store, context.project, name, version)
-    with as_invalid():
-        body = dump_cases(list(iter_cases(context.store, context.project, found)), format)
+    cases = iter_cases(context.store, context.project, found)
     disposition = f"attachment; filename*=UTF-8''{segment(f'{name}-{found.version}.{format}')}"
-    return Response(body, headers={"content-disposition": disposition}, media_type="application/octet-stream")
+    with as_invalid():
+        parts = file_parts(within_table_limit(cases) if format == "csv" else cases, format)
+        return spooled(parts, "application/octet-stream", {"content-disposition": disposition})
 
 
 @router.get("/datasets/{name}/case")

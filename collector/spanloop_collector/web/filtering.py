@@ -11,23 +11,23 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query, Request
 from pydantic import ValidationError
 
-from spanloop_collector.store.traces.filters import TraceFilter
+from spanloop_collector.store.traces.filters import METADATA, TraceFilter
 from spanloop_collector.web.templating import link
 
 PERIOD_SECONDS = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400, "all": None}
 
 _TIMES = {"period", "since", "until"}
-_NOT_FILTERS = ("id", "page", "cursor", "live", "control")
+_NOT_FILTERS = ("id", "page", "cursor", "live", "control", "sort", "by", "fold")
 
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    given: dict[str, str]  # as the address has it
+    given: dict[str, Any]  # as the address has it: texts, and a list for `tag`
     where: TraceFilter
 
-    def url(self, path: str, **changes: Any) -> str:
+    def url(self, path: str, /, **changes: Any) -> str:
         """Return the address of a page with this filter and these changes. None takes a field away."""
         return link(path, **{**self.given, **changes})
 
@@ -41,11 +41,16 @@ class Filter:
             return self
         age = time.time() - newest_ns / 1e9
         period = next(name for name, seconds in PERIOD_SECONDS.items() if not seconds or seconds > max(age, 3600))
-        return parse_filter({**self.given, "period": period})
+        return parse_filter({**self.given, "period": period}, type(self.where))
 
 
-def parse_filter(query: Mapping[str, str]) -> Filter:
-    given = {key: value for key, value in query.items() if value.strip() and key not in _NOT_FILTERS}
+def parse_filter(query: Mapping[str, Any], model: type[TraceFilter] = TraceFilter) -> Filter:
+    given = {key: value for key, value in query.items() if "".join(value).strip() and key not in _NOT_FILTERS}
+    # A form cannot name a field after what is typed into another, so it sends the key and the value apart.
+    if (key := given.pop("metadata_key", "").strip(), value := given.pop("metadata_value", "")) != ("", ""):
+        if not key or not value:
+            raise HTTPException(400, "a filter by metadata needs both a key and a value")
+        given[METADATA + key] = value
     if given.keys() & {"since", "until"}:
         given.pop("period", None)
     fields: dict[str, Any] = {"origin": "production", **given}
@@ -59,15 +64,20 @@ def parse_filter(query: Mapping[str, str]) -> Filter:
     if seconds := PERIOD_SECONDS[period]:
         fields["since"] = datetime.now(timezone.utc) - timedelta(seconds=seconds)
     try:
-        return Filter(given, TraceFilter.model_validate(fields))
+        return Filter(given, model.model_validate(fields))
     except ValidationError as error:
         cause = error.errors()[0]
         why = "there is no such filter" if cause["type"] == "extra_forbidden" else cause["msg"]
-        raise HTTPException(400, f"the filter “{cause['loc'][0]}” cannot be used: {why}") from None
+        raise HTTPException(400, f"the filter “{next(iter(cause['loc']), 'metadata')}” cannot be used: {why}") from None
+
+
+def filter_in(request: Request, model: type[TraceFilter]) -> Filter:
+    tags = [tag for tag in request.query_params.getlist("tag") if tag.strip()]
+    return parse_filter({**request.query_params, "tag": list(dict.fromkeys(tags))}, model)
 
 
 async def _from_address(request: Request) -> Filter:
-    return parse_filter(request.query_params)
+    return filter_in(request, TraceFilter)
 
 
 Filtered = Annotated[Filter, Depends(_from_address)]

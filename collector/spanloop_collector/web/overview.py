@@ -39,7 +39,7 @@ def overview(context: Reading, chosen: Filtered) -> Response:
     return context.render(
         "overview.html",
         chosen=chosen,
-        services=browse.recent_services(store, project),
+        names=browse.recent_names(store, project),
         newest_ns=extent[1],
         total=next(iter(metrics.series(store, project, where)), None),
         votes={"up": sum(row.up for row in votes), "down": sum(row.down for row in votes)},

@@ -19,7 +19,7 @@ from spanloop_collector.web.filtering import Filter, parse_filter
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
 from spanloop_evals._calibration import LabelKey, Name
-from spanloop_evals._traces import earlier_turns
+from spanloop_evals._traces import Trace, earlier_turns
 
 router = APIRouter()
 
@@ -106,7 +106,8 @@ def save_label(
 ) -> Response:
     if not _author(context):
         raise HTTPException(422, "a label needs its author: go back, reload the page and give your name")
-    trace_id = stored_trace(context, trace_id).trace_id
+    with stored_trace(context, trace_id) as trace:
+        trace_id = trace.trace_id
     label = save_answer(context.store, context.project, _label_key(context, queue, trace_id, span, session), answer)
     if answer.verdict:
         return context.redirect(queue.url(f"/review/{trace_id}", span=span, session=session))
@@ -125,26 +126,32 @@ def _target_page(
     session_id: str | None,
     item: QueueItem | None = None,
 ) -> Response:
-    trace = stored_trace(context, trace_id)
-    span = next((each for each in trace.spans if each.span_id == span_id), None)
-    if span_id and span is None:
-        raise HTTPException(404, "there is no such span")
-    key = _label_key(context, queue, trace.trace_id, span_id, session_id)
-    label = find_label(context.store, context.project, key)
-    # A queue asks afresh, as the random one does of a trace that was first labelled some other way.
-    verdict = label.passed if label and not item else None
-    return _page(
-        context,
-        queue,
-        trace=trace,
-        span=span,
-        session_id=session_id,
-        earlier=earlier_turns(StoredTraces(context.store, context.project), [trace])[trace.trace_id][-EARLIER_TURNS:],
-        item=item,
-        label=label,
-        verdict=verdict,
-        scores=[] if verdict is None else scores_beside(context.store, context.project, key),
-    )
+    with stored_trace(context, trace_id) as trace:
+        span = next((each for each in trace.spans if each.span_id == span_id), None)
+        if span_id and span is None:
+            raise HTTPException(404, "there is no such span")
+        key = _label_key(context, queue, trace.trace_id, span_id, session_id)
+        label = find_label(context.store, context.project, key)
+        # A queue asks afresh, as the random one does of a trace that was first labelled some other way.
+        verdict = label.passed if label and not item else None
+        return _page(
+            context,
+            queue,
+            trace=trace,
+            span=span,
+            session_id=session_id,
+            earlier=_earlier(context, trace),
+            item=item,
+            label=label,
+            verdict=verdict,
+            scores=[] if verdict is None else scores_beside(context.store, context.project, key),
+        )
+
+
+def _earlier(context: PageContext, trace: Trace) -> list[Trace]:
+    """Return the last turns before a trace. More traces than that are read, since a session holds other work too."""
+    source = StoredTraces(context.store, context.project)
+    return earlier_turns(source, [trace], most=3 * EARLIER_TURNS)[trace.trace_id][-EARLIER_TURNS:]
 
 
 def _page(context: PageContext, queue: Queue, **values: Any) -> Response:

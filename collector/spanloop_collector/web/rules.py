@@ -15,6 +15,7 @@ from spanloop_collector.store.rules.results import rule_results
 from spanloop_collector.store.rules.versions import RuleVersion
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.filters import time_range
+from spanloop_collector.store.traces.previews import previews_by_id
 from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber
@@ -56,7 +57,7 @@ def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 
         rule=rule_statuses(store, project, *received, name)[0],
         chart=pass_rate_chart(context, rule, chosen, extent),
         results=results,
-        traces=browse.briefly(store, project, [score.trace_id for score in results]),
+        traces=previews_by_id(store, project, [score.trace_id for score in results]),
         page=page,
         page_size=RESULTS_PER_PAGE,
         total=total,

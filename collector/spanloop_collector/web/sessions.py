@@ -5,8 +5,8 @@ from __future__ import annotations
 from fastapi import APIRouter, HTTPException, Response
 
 from spanloop_collector.store.traces import browse
+from spanloop_collector.store.traces.previews import previews_by_id
 from spanloop_collector.store.traces.scores import scores_of_traces
-from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber
 
@@ -28,7 +28,7 @@ def _listing(context: PageContext, chosen: Filter, page: int) -> Response:
         chosen = chosen.or_recent(extent[1])
     ids = browse.find_sessions(store, project, chosen.where, SESSIONS_PER_PAGE + 1, (page - 1) * SESSIONS_PER_PAGE)
     figures = browse.session_figures(store, project, ids[:SESSIONS_PER_PAGE], chosen.where.origin)
-    told = browse.briefly(store, project, [each.first_trace_id for each in figures.values()])
+    told = previews_by_id(store, project, [each.first_trace_id for each in figures.values()])
     return context.render(
         "sessions.html",
         chosen=chosen,
@@ -36,7 +36,7 @@ def _listing(context: PageContext, chosen: Filter, page: int) -> Response:
         questions={trace_id: trace.question for trace_id, trace in told.items()},
         page=page,
         more=len(ids) > SESSIONS_PER_PAGE,
-        services=browse.recent_services(store, project),
+        names=browse.recent_names(store, project),
     )
 
 
@@ -46,7 +46,7 @@ def _conversation(context: PageContext, session_id: str, chosen: Filter, page: i
     if figures is None:
         raise HTTPException(404, f"there is no session “{session_id[:200]}”")
     ids = browse.session_turns(store, project, session_id, origin, TURNS_PER_PAGE, (page - 1) * TURNS_PER_PAGE)
-    traces = get_traces(store, project, ids)
+    traces = browse.turns_to_show(store, project, ids)
     return context.render(
         "session.html",
         chosen=chosen,

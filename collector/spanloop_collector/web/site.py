@@ -17,11 +17,13 @@ from spanloop_collector.web import (
     rules,
     sessions,
     sign_in,
+    spans,
     traces,
 )
 
 ROUTERS = [
-    module.router for module in (overview, traces, sessions, rules, review, causes, datasets, experiments, ab, sign_in)
+    module.router
+    for module in (overview, traces, sessions, spans, rules, review, causes, datasets, experiments, ab, sign_in)
 ]
 
 

@@ -7,13 +7,13 @@ import secrets
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spanloop_collector.access import Caller
 from spanloop_collector.store.traces.filters import to_ns
-from spanloop_collector.web import content, formats
+from spanloop_collector.web import content, folds, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
 from spanloop_evals._data import parse_structure, preview
 from spanloop_evals._experiments import describe_answers
@@ -37,9 +37,9 @@ _HEADERS = {
 _COMPRESS_FROM_BYTES = 50_000
 
 
-def link(path: str, **query: Any) -> str:
+def link(path: str, /, **query: Any) -> str:
     """Return a URL on this collector. Empty values are left out."""
-    given = {key: value for key, value in query.items() if value is not None and value != ""}
+    given = {key: value for key, value in query.items() if value not in (None, "", [])}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
@@ -57,6 +57,7 @@ templates = Environment(
 )
 templates.globals.update(
     link=link,
+    folded=folds.folded,
     wilson_interval=wilson_interval,
     PLOTLY_URL=PLOTLY_URL,
     plotly_map_styles=plotly_map_styles,
@@ -83,8 +84,15 @@ def render(request: Request, caller: Caller | None, template: str, status: int, 
     # A script that fetches part of a page must not use up the notice meant for the next whole one.
     navigating = request.headers.get("sec-fetch-dest", "document") == "document"
     notice = unquote(request.cookies.get(NOTICE_COOKIE, "")) if navigating else ""
-    shared = {"request": request, "caller": caller, "csrf_token": token, "notice": notice}
-    page = templates.get_template(template).render(**shared, theme=request.cookies.get(THEME_COOKIE), **values)
+    shared: dict[str, Any] = {"request": request, "caller": caller, "csrf_token": token, "notice": notice}
+    shared["theme"] = request.cookies.get(THEME_COOKIE)
+    shared["warnings"] = request.app.state.components.health.warnings() if caller else []
+    with folds.folding(request) as folded:
+        page = templates.get_template(template).render(**shared, **values)
+    if folded.wanted and status == 200:
+        if folded.found is None:
+            raise HTTPException(404, "that part of the page has changed since; reload the page")
+        page = templates.get_template("fold.html").render(**shared, fold=folded.found)
     body, headers = page.encode(errors="replace"), {**_HEADERS, "vary": "accept-encoding"}
     if len(body) >= _COMPRESS_FROM_BYTES and "gzip" in request.headers.get("accept-encoding", ""):
         body, headers["content-encoding"] = gzip.compress(body, 1), "gzip"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 from fastapi import APIRouter, HTTPException, Response
@@ -10,18 +12,18 @@ from fastapi import APIRouter, HTTPException, Response
 from spanloop_collector.http import paging
 from spanloop_collector.http.context import TRACE_ID, TraceId
 from spanloop_collector.services.explanations import explain_trace
-from spanloop_collector.store.review.labels import labels_of
+from spanloop_collector.store.review.labels import labels_of, unknown_traces
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.feedback import get_feedback
-from spanloop_collector.store.traces.listing import list_traces
+from spanloop_collector.store.traces.listing import Sort, list_traces
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
-from spanloop_collector.store.traces.spans import get_trace, get_traces
+from spanloop_collector.store.traces.spans import get_traces, opened_trace
 from spanloop_collector.web import waterfall
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filtered, PageNumber, paged
 from spanloop_evals._cases import case_id
-from spanloop_evals._traces import Trace
+from spanloop_evals._traces import Trace, whole_span
 
 router = APIRouter()
 
@@ -30,12 +32,14 @@ DATASET_COOKIE = "spanloop_dataset"  # the one last added to, so that the next t
 
 
 @router.get("/traces")
-def trace_list(context: Reading, chosen: Filtered, cursor: str | None = None, live: str = "on") -> Response:
+def trace_list(
+    context: Reading, chosen: Filtered, cursor: str | None = None, live: str = "on", sort: Sort = "newest"
+) -> Response:
     words = (chosen.where.q or "").lower()
-    if re.fullmatch(TRACE_ID, words) and get_trace(context.store, context.project, words):
+    if re.fullmatch(TRACE_ID, words) and not unknown_traces(context.store, context.project, [words]):
         return context.redirect(f"/traces/{words}")
     limit, after = paging.DEFAULT_LIMIT, paging.position(cursor, paging.BY_TIME)
-    listed = list_traces(context.store, context.project, chosen.where, limit + 1, after)
+    listed = list_traces(context.store, context.project, chosen.where, limit + 1, after, sort)
     found = paging.page(listed, limit, lambda trace: trace.position)
     return context.render(
         "traces.html",
@@ -44,7 +48,8 @@ def trace_list(context: Reading, chosen: Filtered, cursor: str | None = None, li
         next_cursor=found["next_cursor"],
         cursor=cursor,
         live=live != "off",
-        services=browse.recent_services(context.store, context.project),
+        sort=None if sort == "newest" else sort,
+        names=browse.recent_names(context.store, context.project),
         rules=[rule.rule for rule in current_rules(context.store, context.project)],
     )
 
@@ -53,7 +58,11 @@ def trace_list(context: Reading, chosen: Filtered, cursor: str | None = None, li
 def trace_page(
     context: Reading, trace_id: str, span: str | None = None, every: bool = False, page: PageNumber | None = None
 ) -> Response:
-    trace = stored_trace(context, trace_id)
+    with stored_trace(context, trace_id) as trace:
+        return _trace_page(context, trace, span, every, page)
+
+
+def _trace_page(context: PageContext, trace: Trace, span: str | None, every: bool, page: int | None) -> Response:
     scores = _scores(context, trace.trace_id)
     failed = {score.span_id for score in scores if score.outcome == "fail" and score.span_id}
     chosen = next((each for each in trace.spans if each.span_id == span), None) or waterfall.first_to_read(
@@ -73,7 +82,7 @@ def trace_page(
         length_ms=waterfall.extent_ns(trace)[1] / 1e6,
         plumbing=len(plumbing),
         every=every,
-        span=chosen,
+        span=whole_span(chosen),
         scores=scores,
         failed=failed,
         names={each.span_id: each.name for each in trace.spans},
@@ -92,11 +101,14 @@ def span_pane(context: Reading, trace_id: TraceId, span_id: str) -> Response:
     return context.render("span.html", span=found[trace_id].spans[0], scores=_scores(context, trace_id))
 
 
-def stored_trace(context: PageContext, trace_id: str) -> Trace:
-    trace = get_trace(context.store, context.project, trace_id.lower()) if re.fullmatch(TRACE_ID, trace_id) else None
-    if trace is None:
-        raise HTTPException(404, f"there is no trace {trace_id[:64]}: it has not arrived yet, or it was deleted")
-    return trace
+@contextmanager
+def stored_trace(context: PageContext, trace_id: str) -> Iterator[Trace]:
+    if re.fullmatch(TRACE_ID, trace_id):
+        with opened_trace(context.store, context.project, trace_id.lower()) as trace:
+            if trace is not None:
+                yield trace
+                return
+    raise HTTPException(404, f"there is no trace {trace_id[:64]}: it has not arrived yet, or it was deleted")
 
 
 def _scores(context: PageContext, trace_id: str) -> list[StoredScore]:

@@ -1,6 +1,6 @@
 """Cases: their format, their files, and how a production trace becomes one."""
 
-from spanloop_evals._cases.files import cases_of, dump_cases, header_names, read_cases
+from spanloop_evals._cases.files import cases_of, dump_cases, file_parts, header_names, read_cases
 from spanloop_evals._cases.from_trace import case_from_trace, case_id
 from spanloop_evals._cases.model import (
     FORMAT,
@@ -44,6 +44,7 @@ __all__ = [
     "diff_cases",
     "distinct_cases",
     "dump_cases",
+    "file_parts",
     "filter_cases",
     "header_names",
     "is_file",

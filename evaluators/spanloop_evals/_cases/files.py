@@ -6,7 +6,7 @@ import difflib
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from spanloop_evals._cases.model import Case, case_line, distinct_cases, parse_case, stored_json
@@ -69,7 +69,7 @@ def cases_of(table: Table, columns: Mapping[str, str] | None = None) -> list[Cas
             placed.append((row.place, _case(row.values, mapping, table.format == "csv")))
         except ValueError as error:
             raise TableError(f"{row.place}: {error}") from None
-    return distinct_cases(placed)
+    return list(distinct_cases(placed))
 
 
 def _case(values: Mapping[str, Any], mapping: Mapping[str, str], cells: bool) -> Case:
@@ -131,15 +131,23 @@ def _put(data: dict[str, Any], field: Field, value: Any, column: str) -> None:
 
 
 def dump_cases(cases: Iterable[Case], format: str = "jsonl") -> bytes:
-    ordered = sorted(cases, key=lambda case: case.id)
+    return b"".join(file_parts(sorted(cases, key=lambda case: case.id), format))
+
+
+def file_parts(cases: Iterable[Case], format: str) -> Iterator[bytes]:
+    """Yield a file of these cases, one at a time. A table's columns depend on all of its cases, so it comes whole."""
     if format == "jsonl":
-        return "".join(f"{case_line(case)}\n" for case in ordered).encode()
-    if format == "json":
-        return ("[\n" + ",\n".join(case_line(case) for case in ordered) + "\n]\n").encode()
-    if format in ("csv", "tsv"):
+        yield from (f"{case_line(case)}\n".encode() for case in cases)
+    elif format == "json":
+        yield b"[\n"
+        for place, case in enumerate(cases):
+            yield ((",\n" if place else "") + case_line(case)).encode()
+        yield b"\n]\n"
+    elif format in ("csv", "tsv"):
         # Excel reads UTF-8 only after a byte-order mark.
-        return csv_text(_csv_rows(ordered), "," if format == "csv" else "\t").encode("utf-8-sig")
-    raise ValueError(f"the format is jsonl, json, csv or tsv, not {format!r}")
+        yield csv_text(_csv_rows(list(cases)), "," if format == "csv" else "\t").encode("utf-8-sig")
+    else:
+        raise ValueError(f"the format is jsonl, json, csv or tsv, not {format!r}")
 
 
 def _csv_rows(cases: list[Case]) -> list[list[str]]:

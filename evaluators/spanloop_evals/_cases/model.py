@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from spanloop_evals._cases.version_sum import line_digest, version_of
-from spanloop_evals._data import first_problem
+from spanloop_evals._data import canonical, first_problem
 from spanloop_evals._statistics import in_holdout
 
 FORMAT = 1
@@ -227,18 +227,20 @@ def filter_cases(
     return [case for case in cases if keep(case) and (holdout is None or in_holdout(case.id) == holdout)]
 
 
-def distinct_cases(placed: Iterable[tuple[str, Case]]) -> list[Case]:
-    """Return cases with one id each, from pairs of a place (for messages) and a case.
+def distinct_cases(placed: Iterable[tuple[str, Case]]) -> Iterator[Case]:
+    """Yield cases with one id each, from pairs of a place (for messages) and a case.
 
     A repeat of an id is dropped if it is the same case, and refused if not. Cases that were given no id are all kept.
     """
-    seen: dict[str, tuple[str, Case]] = {}
+    seen: dict[str, tuple[str, int]] = {}  # the first place of each id, and a hash of its case
     repeats: dict[str, int] = {}
     for place, case in placed:
         if case.id in seen and "id" not in case.model_fields_set:
             repeats[case.id] = repeats.get(case.id, 1) + 1
             case = case.model_copy(update={"id": f"{case.id}-{repeats[case.id]}"})
-        first_place, first = seen.setdefault(case.id, (place, case))
-        if first is not case and first != case:
-            raise ValueError(f"{place}: the id {case.id!r} belongs to another case, at {first_place}")
-    return [case for _, case in seen.values()]
+        digest = hash(canonical(case.to_json()))
+        if case.id not in seen:
+            seen[case.id] = place, digest
+            yield case
+        elif seen[case.id][1] != digest:
+            raise ValueError(f"{place}: the id {case.id!r} belongs to another case, at {seen[case.id][0]}")

@@ -13,6 +13,7 @@ from spanloop_evals._traces import (
     Message,
     Span,
     Trace,
+    derived_from,
     entry_span,
     error_in_result,
     is_answer_tool,
@@ -159,8 +160,12 @@ def _retrieval(span: Span) -> RecordedCall | None:
     return RecordedCall(name=name, arguments=span.input, result=documents) if is_intercepted(span) else None
 
 
+def _request_hashes_of(span: Span) -> tuple[str | None, str | None]:
+    return request_hashes(messages) if (messages := span.input_messages) else (None, None)
+
+
 def _reply(turn: int, span: Span) -> RecordedReply:
-    system_hash, messages_hash = request_hashes(span.input_messages) if span.input_messages else (None, None)
+    system_hash, messages_hash = derived_from(span, _request_hashes_of)
     calls = [call for message in span.output_messages for call in message.tool_calls if not call.hosted]
     return RecordedReply(
         turn=turn,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from spanloop_evals._evaluation import Level
 from spanloop_evals._judge import ModelPrice, Rubric
-from spanloop_evals._traces import Kind, Span, Trace, top_span
+from spanloop_evals._traces import Kind, Span, Trace, deployment_of, metadata_labels, top_span
 
 MAX_RULES = 200
 
@@ -25,7 +25,7 @@ class _Table(BaseModel):
 
 
 class Settling(_Table):
-    """`[online]`: when a trace or a session is complete enough to score."""
+    """`[online]`: when a trace or a session is complete enough to score, and what evaluators may use."""
 
     quiet_seconds: Annotated[float, Field(ge=0, le=86_400)] = Field(
         10, description="A trace has settled once its root has arrived, and no span has for this long."
@@ -36,6 +36,10 @@ class Settling(_Table):
     session_quiet_seconds: Seconds | None = Field(
         None,
         description="A session has settled once none of its spans has arrived for this long. 30 times quiet_seconds.",
+    )
+
+    evaluator_memory_mb: Annotated[int, Field(ge=128)] = Field(
+        1024, description="A process that runs evaluators is ended when it holds more memory than this."
     )
 
     def waits(self, level: str) -> tuple[float, float]:
@@ -63,20 +67,48 @@ class Where(_Table):
         None,
         description="The top span's name or its agent's; in a span rule, the span's name, tool name or agent name.",
     )
-    tag: Text | None = Field(None, description="One of the trace's tags.")
+    environment: Text | None = Field(None, description="The trace's environment, such as production.")
+    tag: Text | list[Text] | None = Field(None, description="One of the trace's tags, or a list that it has all of.")
+    metadata: dict[Text, Text | bool | int | float] = Field(
+        default_factory=dict, description='Values in the trace\'s metadata, as in `metadata.tenant = "acme"`.'
+    )
+    model: Text | None = Field(None, description="A model that the trace called; in a span rule, the span's.")
+    tool: Text | None = Field(None, description="A tool that the trace called; in a span rule, the span's.")
     kind: Kind | None = Field(None, description="The kind of span. Span rules only.")
 
-    # The store repeats the two kinds of match in SQL, to find due work. A test holds the copies equal.
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_dotted_metadata(cls, given: Any) -> Any:
+        """Take `"metadata.tenant"`, as filters spell it, and nested tables."""
+        if not isinstance(given, dict) or not isinstance(nested := given.get("metadata", {}), dict):
+            return given
+        dotted = {key.removeprefix("metadata."): each for key, each in given.items() if key.startswith("metadata.")}
+        others = {key: each for key, each in given.items() if not key.startswith("metadata.")}
+        wanted = nested | dotted
+        if unusable := [key for key, each in wanted.items() if not metadata_labels({key: each})]:
+            raise ValueError(f"metadata.{unusable[0]} needs a value of 1 to 1,024 characters")
+        return others | {"metadata": metadata_labels(wanted)}
+
+    @property
+    def tags(self) -> list[str]:
+        return [self.tag] if isinstance(self.tag, str) else self.tag or []
+
+    @property
+    def conditions(self) -> list[tuple[str, str]]:
+        """Each key and value that must hold. The store matches these in SQL too, and a test holds the two equal."""
+        single = [(key, getattr(self, key)) for key in ("service", "version", "name", "environment", "model", "tool")]
+        metadata = [(f"metadata.{key}", value) for key, value in self.metadata.items()]
+        given = [*single, *(("tag", tag) for tag in self.tags), *metadata, ("kind", self.kind)]
+        return [(key, str(value)) for key, value in given if value]
 
     def matches_span(self, span: Span, trace: Trace) -> bool:
-        names = (span.name, span.tool_name, span.agent_name)
-        return self.kind in (None, span.kind) and self._matches(names, [span], [trace])
+        own = {("kind", span.kind), ("name", span.tool_name), ("model", span.model), ("tool", span.tool_name)}
+        return set(self.conditions) <= {*own, *_of_span(span), *_of_trace(trace)}
 
     def repeated_spans(self, trace: Trace) -> set[str]:
         """Return the ids of the spans that record a call again, where the span that counts for it matches too."""
-        if not any(span.same_call_as for span in trace.spans):
-            return set()
-        matching = {span.span_id for span in trace.spans if self.matches_span(span, trace)}
+        counting = {span.same_call_as for span in trace.spans}
+        matching = {s.span_id for s in trace.spans if s.span_id in counting and self.matches_span(s, trace)}
         return {span.span_id for span in trace.spans if span.same_call_as in matching}
 
     def select_spans(self, trace: Trace) -> list[Span]:
@@ -86,19 +118,21 @@ class Where(_Table):
 
     def matches_traces(self, traces: Sequence[Trace]) -> bool:
         """Tell whether one trace matches, or the traces of a session do between them."""
-        tops = [top for trace in traces if (top := top_span(trace))]
-        return self._matches([name for top in tops for name in (top.name, top.agent_name)], tops, traces)
+        found: set[tuple[str, str | None]] = set()
+        for trace in traces:
+            found.update(_of_trace(trace), _of_span(top) if (top := top_span(trace)) else ())
+            found.update(pair for span in trace.spans for pair in (("model", span.model), ("tool", span.tool_name)))
+        return set(self.conditions) <= found
 
-    def _matches(self, names: Sequence[str | None], spans: Sequence[Span], traces: Sequence[Trace]) -> bool:
-        def resource(key: str) -> list[str]:
-            return [str(span.resource[key]) for span in spans if span.resource.get(key) is not None]
 
-        return (
-            self.name in (None, *names)
-            and self.service in (None, *resource("service.name"))
-            and self.version in (None, *resource("service.version"))
-            and self.tag in (None, *(tag for trace in traces for tag in trace.tags))
-        )
+def _of_span(span: Span) -> list[tuple[str, str | None]]:
+    service, version, _ = deployment_of(span.resource)
+    return [("service", service), ("version", version), ("name", span.name), ("name", span.agent_name)]
+
+
+def _of_trace(trace: Trace) -> list[tuple[str, str | None]]:
+    metadata = ((f"metadata.{key}", value) for key, value in metadata_labels(trace.metadata).items())
+    return [("environment", trace.environment), *(("tag", tag) for tag in trace.tags), *metadata]
 
 
 class Rule(_Table):

@@ -1,9 +1,11 @@
 """Reading data from outside: JSON values, tables in files, and the errors of validation."""
 
+from spanloop_evals._data.pieces import LONG_BYTES, POSSIBLE_CUT, split_pieces
 from spanloop_evals._data.tables import Row, Table, TableError, column_key, csv_text, format_of, parse_json, read_table
 from spanloop_evals._data.validation import first_problem
 from spanloop_evals._data.values import (
     MAX_COUNT,
+    MAX_LABEL,
     as_dict,
     as_list,
     canonical,
@@ -24,7 +26,10 @@ from spanloop_evals._data.values import (
 )
 
 __all__ = [
+    "LONG_BYTES",
     "MAX_COUNT",
+    "MAX_LABEL",
+    "POSSIBLE_CUT",
     "Row",
     "Table",
     "TableError",
@@ -49,6 +54,7 @@ __all__ = [
     "preview",
     "read_table",
     "sole_text",
+    "split_pieces",
     "text_of",
     "under",
 ]

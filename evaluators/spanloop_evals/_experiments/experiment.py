@@ -225,7 +225,7 @@ def _cases(dataset: Dataset) -> list[Case]:
             placed.append((f"case {number}", given if isinstance(given, Case) else parse_case(given)))
         except ValueError as error:
             raise ValueError(f"case {number}: {error}") from None
-    return distinct_cases(placed)
+    return list(distinct_cases(placed))
 
 
 def _run_evaluator(scoped: ScopedEvaluator) -> RunEvaluator:

@@ -52,11 +52,11 @@ def _targets_in_trace(
         yield EvaluationTarget("trace", trace, earlier)
 
 
-def _narrowing(rule: Rule) -> dict[str, str | None]:
+def _narrowing(rule: Rule) -> dict[str, str]:
     """Return a filter that some trace of each target meets, so that few others are fetched."""
-    given = rule.where.model_dump(exclude={"kind"}, exclude_none=True)
+    conditions = rule.where.conditions
     if rule.level == "span":
-        given = {"tag": rule.where.tag}
+        conditions = [(key, value) for key, value in conditions if key not in ("service", "version", "name", "kind")]
     elif rule.level == "session":  # each key may hold in a different trace
-        given = dict(islice(given.items(), 1))
-    return {**given, "origin": "production"}
+        conditions = conditions[:1]
+    return {**dict(conditions), "origin": "production"}

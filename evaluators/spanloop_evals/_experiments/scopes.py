@@ -27,7 +27,7 @@ class Scope(BaseModel):
     level: Level = "trace"
     kind: Kind | None = None
     name: str | None = None
-    tag: str | None = None
+    tag: str | tuple[str, ...] | None = None  # of several, a case must have all
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Scope:
@@ -40,9 +40,17 @@ class Scope(BaseModel):
     @classmethod
     def of_rule(cls, rule: Rule) -> Scope:
         """Leave out what a trial lacks: production's service and version, and the spans around the agent there."""
-        name = rule.where.name if rule.level == "span" else None
-        tag = None if rule.level == "session" else rule.where.tag
-        return cls(level=rule.level, kind=rule.where.kind, name=name, tag=tag)
+        where = rule.where
+        tags = () if rule.level == "session" else tuple(where.tags)
+        tag = tags[0] if len(tags) == 1 else tags or None
+        if rule.level != "span":
+            return cls(level=rule.level, tag=tag)
+        kind = where.kind or ("tool" if where.tool else "llm" if where.model else None)
+        return cls(level="span", kind=kind, name=where.name or where.tool, tag=tag)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return (self.tag,) if isinstance(self.tag, str) else self.tag or ()
 
     @classmethod
     def of_failure(cls, failure: Failure) -> Scope:
@@ -58,7 +66,8 @@ class Scope(BaseModel):
         return [span for span in matching if RUN_ID not in span.attributes]
 
     def __str__(self) -> str:
-        words = [self.kind, self.level, self.name and f"named {self.name}", self.tag and f"with the tag {self.tag}"]
+        words = [self.kind, self.level, self.name and f"named {self.name}"]
+        words.append(" and ".join(f"with the tag {tag}" for tag in self.tags))
         return " ".join(filter(None, words))
 
 

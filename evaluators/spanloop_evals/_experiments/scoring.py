@@ -45,7 +45,7 @@ def _targets(scoped: ScopedEvaluator, case: Case, work: AgentWork) -> list[Evalu
     evaluator, scopes, trace, earlier = scoped.evaluator, scoped.scopes, work.trace, work.turns[:-1]
     # Only a case from production has production's tags, and one that the evaluator failed there was in its scope.
     if case.source and case.source.trace_id and all(one.evaluator != evaluator.name for one in case.source.failures):
-        scopes = [scope for scope in scopes if scope.tag is None or scope.tag in case.tags]
+        scopes = [scope for scope in scopes if set(scope.tags) <= set(case.tags)]
     levels = {scope.level for scope in scopes}
     judged = {span.span_id for scope in scopes for span in scope.spans_in(trace)}
     spans = [span for span in trace.spans if span.span_id in judged]

@@ -12,7 +12,7 @@ from spanloop_evals._render import counted
 from spanloop_evals._traces import Trace, earlier_turns, in_sample, is_side_work
 
 # The filters that say whose traffic it is. The others say when it came, or how production did.
-_WHOSE = {"service", "version", "name", "session_id", "user_id", "tag"}
+_WHOSE = {"service", "version", "name", "session_id", "user_id", "tag", "environment", "metadata"}
 _RESULTS = {"status", "outcome", "feedback", "q", "min_duration_ms", "max_duration_ms", "min_cost_usd", "max_cost_usd"}
 _FAILURES = {("outcome", "fail"), ("status", "error"), ("status", "recovered"), ("feedback", "down")}
 
@@ -24,14 +24,18 @@ class ShadowSample:
     chosen_for_failing: bool = False
 
 
-def shadow_filter(query: Mapping[str, str]) -> dict[str, str]:
+def shadow_filter(query: Mapping[str, Any]) -> dict[str, Any]:
     """Return the filter for production's traces, or raise ValueError if it does not say whose they may be."""
-    if not any(query.get(key) for key in _WHOSE):
+    if not any(_whose(query).values()):
         keys = ", ".join(sorted(_WHOSE))
         raise ValueError(f"say whose inputs the candidate may see, as in --where service=support; by {keys}")
     if query.get("origin", "production") != "production":
         raise ValueError("a shadow run compares with production traces only")
     return {**query, "origin": "production"}
+
+
+def _whose(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in query.items() if key.partition(".")[0] in _WHOSE}
 
 
 def sample_traces(client: Client, query: Mapping[str, Any], rate: float, limit: int) -> ShadowSample:
@@ -62,7 +66,7 @@ def sample_traces(client: Client, query: Mapping[str, Any], rate: float, limit: 
         raise ValueError(" ".join([*notes, advice]) if allowed else "no production trace matches the filter")
     if keys := sorted(_RESULTS & query.keys()):
         notes.append(f"The filter on {', '.join(keys)} chose traces by how production did, which skews the comparison.")
-    return ShadowSample(chosen, notes, chosen_for_failing=not _FAILURES.isdisjoint(query.items()))
+    return ShadowSample(chosen, notes, chosen_for_failing=any(query.get(key) == value for key, value in _FAILURES))
 
 
 def _reason_to_leave_out(
@@ -71,7 +75,7 @@ def _reason_to_leave_out(
     if (session_id := trace.session_id) is None:
         return None
     if earlier:
-        whose = {key: query[key] for key in _WHOSE & query.keys()}
+        whose = _whose(query)
         whose.update(session_id=session_id, origin="production")
         permitted = {item["trace_id"] for item in source.client.items("/traces", **whose)}
         if any(turn.trace_id not in permitted for turn in earlier):

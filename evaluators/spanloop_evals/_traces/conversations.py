@@ -10,15 +10,11 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Protocol
 
+from spanloop_evals._traces.dialects.context import CASE_ID, RUN_ID, TRIAL_INDEX
 from spanloop_evals._traces.entry import entry_span, is_decorated, top_span
 from spanloop_evals._traces.model import Span, Trace
 
 MAX_TURNS = 200  # of a longer session, only the latest traces are read
-
-# Attributes of the span that an experiment puts around each turn of a trial. Production has no such span.
-RUN_ID = "spanloop.run.id"
-CASE_ID = "spanloop.case.id"
-TRIAL_INDEX = "spanloop.trial.index"
 
 
 class TraceSource(Protocol):
@@ -31,15 +27,18 @@ class TraceSource(Protocol):
         """Return traces by id, leaving out those that are not stored."""
 
 
-def earlier_turns(source: TraceSource, traces: Collection[Trace]) -> dict[str, list[Trace]]:
-    """Return, by trace id, the earlier calls of the same agent in each trace's session, oldest first."""
+def earlier_turns(source: TraceSource, traces: Collection[Trace], most: int = MAX_TURNS - 1) -> dict[str, list[Trace]]:
+    """Return, by trace id, the earlier calls of the same agent in each trace's session, oldest first.
+
+    Only the `most` traces before each are read.
+    """
     before: dict[str, Sequence[str]] = {}
     for origin in {trace.origin for trace in traces}:
         of_origin = [trace for trace in traces if trace.origin == origin]
         sessions = source.session_trace_ids({trace.session_id for trace in of_origin if trace.session_id}, origin)
         for trace in of_origin:
             ids = sessions.get(trace.session_id or "", ())
-            before[trace.trace_id] = ids[: ids.index(trace.trace_id)][1 - MAX_TURNS :] if trace.trace_id in ids else ()
+            before[trace.trace_id] = ids[: ids.index(trace.trace_id)][-most:] if trace.trace_id in ids else ()
     read = source.traces({id for ids in before.values() for id in ids})
     callers = {trace.trace_id: _called(trace) for trace in (*traces, *read.values())}
     return {id: [read[turn] for turn in ids if callers.get(turn) == callers[id]] for id, ids in before.items()}

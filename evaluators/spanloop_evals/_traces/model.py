@@ -88,9 +88,7 @@ class Span:
     resource: dict[str, Any] = field(default_factory=dict)
     dropped: int = 0  # attributes, events and links that the producer left out
     library: str | None = None  # what made the span: the name of its instrumentation scope
-    same_call_as: str | None = (
-        None  # the id of another span that records this tool call or model call, and counts for it
-    )
+    same_call_as: str | None = None  # the id of another span that records this call, and counts for it
 
 
 @dataclass(slots=True, kw_only=True)
@@ -99,6 +97,7 @@ class Trace:
     name: str = ""
     service: str | None = None
     version: str | None = None
+    environment: str | None = None
     session_id: str | None = None
     user_id: str | None = None
     tags: list[str] = field(default_factory=list)

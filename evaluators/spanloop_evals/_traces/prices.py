@@ -143,3 +143,13 @@ def _rates(
     fresh = fresh or 0.0
     read, write = (fresh if price is None else price for price in (read, write))
     return fresh / 1e6, (output or 0.0) / 1e6, read / 1e6, write / 1e6, (thousand_requests or 0.0) / 1e3
+
+
+class _NoPrices(Prices):
+    """Prices that know no model. They spare a process that is given every cost from loading the list."""
+
+    def cost(self, *args: object, **kwargs: object) -> None:
+        return None
+
+
+NO_PRICES = _NoPrices()

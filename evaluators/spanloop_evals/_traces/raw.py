@@ -33,8 +33,16 @@ class RawSpan:
 class SpanFacts:
     """What can be told from one span alone, cheaply enough to do for every span at ingest."""
 
-    kind: Kind = "other"
+    span_id: str = ""
+    parent_id: str | None = None
+    start_ns: int = 0
+    end_ns: int = 0
     name: str = ""  # for display
+    service: str | None = None
+    version: str | None = None
+    environment: str | None = None
+    producer: str = ""  # the library that made the span, and in which role
+    kind: Kind = "other"
     tool_name: str | None = None
     agent_name: str | None = None
     failed: bool = False
@@ -54,3 +62,8 @@ class SpanFacts:
     tags: tuple[str, ...] = ()
     variants: tuple[tuple[str, str, str, str], ...] = ()  # A/B test, arm, unit, and {arm: share} as JSON or ""
     origin: str | None = None  # "judge" or "experiment"; None for production traffic
+    metadata: dict[str, Any] | None = None
+    has_own_metadata: bool = False  # our SDK set some of it, as against a framework
+    is_mcp: bool = False
+    trace_spans: int | None = None  # on a root: how many spans the trace has, where the SDK knows that no more follow
+    trial: tuple[str, str] | None = None  # on the root of a turn of an experiment: the run's id and the case's

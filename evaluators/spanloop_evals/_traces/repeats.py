@@ -7,34 +7,34 @@ another. The model call or tool call must still count once.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
 
-from spanloop_evals._traces.model import Span
 from spanloop_evals._traces.raw import SpanFacts
 
 _CALLS = ("tool", "llm", "agent")
 
 
-def same_calls(spans: list[Span], producers: Mapping[str, object]) -> list[list[Span]]:
+def same_calls(spans: list[SpanFacts]) -> list[list[SpanFacts]]:
     """Return the spans of each tool call, outermost first, in order of the calls.
 
-    `producers` says, by span id, what made each span. The same producer again is a tool that calls itself.
+    A nested span from the same producer is a tool that calls itself, and so a call of its own.
     """
+    tools = [span for span in spans if span.kind == "tool"]
+    if len({span.producer for span in tools}) < 2:
+        return [[span] for span in tools]
     above = _nearest_calls_above(spans)
-    beneath: dict[str, Span] = {}
+    beneath: dict[str, SpanFacts] = {}
     for span in spans:
         outer = above[span.span_id]
         if span.kind == "tool" and outer is not None and outer is not span and _is_same_tool(outer, span):
             beneath.setdefault(outer.span_id, span)  # a second one is a retry, and so a call of its own
     inner_ids = {span.span_id for span in beneath.values()}
-    tools = [span for span in spans if span.kind == "tool"]
-    calls: dict[str, list[Span]] = {}
+    calls: dict[str, list[SpanFacts]] = {}
     seen: set[str] = set()
     for outermost in sorted(tools, key=lambda span: span.span_id in inner_ids):  # an inner one is first only in a loop
-        call: list[Span] = []
-        at: Span | None = outermost
+        call: list[SpanFacts] = []
+        at: SpanFacts | None = outermost
         while at is not None and at.span_id not in seen:
-            if not call or producers[at.span_id] in [producers[other.span_id] for other in call]:
+            if not call or at.producer in [other.producer for other in call]:
                 call = calls[at.span_id] = []
             call.append(at)
             seen.add(at.span_id)
@@ -42,42 +42,42 @@ def same_calls(spans: list[Span], producers: Mapping[str, object]) -> list[list[
     return [calls[span.span_id] for span in tools if span.span_id in calls]
 
 
-def mark_repeated_model_calls(spans: list[Span], facts: Mapping[str, SpanFacts]) -> None:
-    """Set `same_call_as` on each model span whose call is also recorded by its twin, or by the one span beneath it."""
+def repeated_model_calls(spans: list[SpanFacts]) -> dict[str, str]:
+    """Map each model span whose call is also recorded by its twin, or by the one span beneath it, to that span."""
     calls = [span for span in spans if span.kind == "llm"]
     if len(calls) < 2:
-        return
+        return {}
     above = _nearest_calls_above(spans)
-    beneath: dict[str, list[Span]] = defaultdict(list)
+    beneath: dict[str, list[SpanFacts]] = defaultdict(list)
     for span in calls:
         if (outer := above[span.span_id]) is not None and outer.kind == "llm" and outer is not span:
             beneath[outer.span_id].append(span)
-    best: dict[str | None, str] = {}
-    for span in sorted(calls, key=lambda span: (facts[span.span_id].authority, span.span_id)):
-        if span.span_id not in beneath:
-            best[facts[span.span_id].response_id] = span.span_id
+    ranked = sorted(calls, key=lambda span: (span.authority, span.span_id))
+    best = {span.response_id: span.span_id for span in ranked if span.response_id and span.span_id not in beneath}
+    repeated = {}
     for span in calls:
         if len(inner := beneath.get(span.span_id, [])) == 1:
-            span.same_call_as = inner[0].span_id
-        elif (response_id := facts[span.span_id].response_id) and best.get(response_id) != span.span_id:
-            span.same_call_as = best.get(response_id)
+            repeated[span.span_id] = inner[0].span_id
+        elif (twin := best.get(span.response_id or "", span.span_id)) != span.span_id:
+            repeated[span.span_id] = twin
+    return repeated
 
 
-def _is_same_tool(outer: Span, inner: Span) -> bool:
+def _is_same_tool(outer: SpanFacts, inner: SpanFacts) -> bool:
     if outer.kind != "tool":
         return False
     outer_name, inner_name = outer.tool_name or outer.name, inner.tool_name or inner.name
     # Frameworks put a server's name before the names of its tools.
-    return outer_name == inner_name or ("mcp.method.name" in inner.attributes and outer_name.endswith(inner_name))
+    return outer_name == inner_name or (inner.is_mcp and outer_name.endswith(inner_name))
 
 
-def _nearest_calls_above(spans: list[Span]) -> dict[str, Span | None]:
+def _nearest_calls_above(spans: list[SpanFacts]) -> dict[str, SpanFacts | None]:
     """Map each span's id to the nearest tool, model call or agent above it."""
     by_id = {span.span_id: span for span in spans}
-    found: dict[str, Span | None] = {}
+    found: dict[str, SpanFacts | None] = {}
     for span in spans:
         path = []
-        at: Span | None = span
+        at: SpanFacts | None = span
         nearest = None
         while at is not None:
             if at.span_id in found:

@@ -1,44 +1,62 @@
-"""A trace's totals, with each model call counted once. The store repeats these rules in SQL."""
+"""A trace's model calls and their usage, with each call counted once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TypeVar
 
-from spanloop_evals._traces.model import Trace
 from spanloop_evals._traces.raw import SpanFacts
 from spanloop_evals._traces.tree import innermost, within
 
 _Number = TypeVar("_Number", int, float)
 
 
-def add_usage(trace: Trace, facts: dict[str, SpanFacts], parents: Mapping[str, str | None]) -> None:
-    with_usage = [key for key, each in facts.items() if each.input_tokens is not None or each.output_tokens is not None]
-    counted = _one_per_response(innermost(with_usage, parents), facts)
-    trace.input_tokens = _total(facts[key].input_tokens for key in counted)
-    trace.output_tokens = _total(facts[key].output_tokens for key in counted)
-    trace.cached_input_tokens = _total(facts[key].cached_input_tokens for key in counted)
-    trace.cost_usd = _total(facts[key].cost_usd for key in counted)
-    calls = innermost([key for key, each in facts.items() if each.kind == "llm" and not each.stub], parents)
-    calls = _one_per_response(calls, facts)
-    trace.llm_calls = len(calls)
+@dataclass(slots=True)
+class Usage:
+    calls: list[SpanFacts]  # one span for each model call
+    counted: list[SpanFacts]  # the spans whose usage adds up to the totals
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_input_tokens: int | None
+    cost_usd: float | None
 
-    # A call is accounted for by its own usage, a twin's, or that of a counted span around it.
-    responses = {facts[key].response_id for key in counted} - {None}
-    covered = within(set(counted), calls, parents)
-    trace.calls_without_usage = sum(
-        not (key in covered or facts[key].response_id in responses or facts[key].failed) for key in calls
+    def calls_without_usage(self, parents: Mapping[str, str | None]) -> int:
+        """Count the calls that have no usage of their own, nor a twin's, nor that of a counted span around them."""
+        responses = {span.response_id for span in self.counted} - {None}
+        covered = within({span.span_id for span in self.counted}, (span.span_id for span in self.calls), parents)
+        return sum(not (span.span_id in covered or span.response_id in responses or span.failed) for span in self.calls)
+
+
+def usage_of(spans: list[SpanFacts], parents: Mapping[str, str | None]) -> Usage:
+    reports = [span for span in spans if span.input_tokens is not None or span.output_tokens is not None]
+    requests = [span for span in spans if span.kind == "llm" and not span.stub]
+    counted = _one_per_call(reports, parents)
+    is_same = len(requests) == len(reports) and all(one is other for one, other in zip(requests, reports, strict=True))
+    return Usage(counted if is_same else _one_per_call(requests, parents), counted, *totals_of(counted))
+
+
+def totals_of(counted: list[SpanFacts]) -> tuple[int | None, int | None, int | None, float | None]:
+    """Return the input, output and cached tokens of these spans, and their cost. What none reports is None."""
+    return (
+        _total([span.input_tokens for span in counted if span.input_tokens is not None]),
+        _total([span.output_tokens for span in counted if span.output_tokens is not None]),
+        _total([span.cached_input_tokens for span in counted if span.cached_input_tokens is not None]),
+        _total([span.cost_usd for span in counted if span.cost_usd is not None]),
     )
-    trace.calls_without_cost = trace.calls_without_usage + sum(facts[key].cost_usd is None for key in counted)
 
 
-def _one_per_response(span_ids: list[str], facts: Mapping[str, SpanFacts]) -> list[str]:
-    best = {}
-    for span_id in sorted(span_ids, key=lambda key: (facts[key].authority, key)):
-        best[facts[span_id].response_id or (span_id,)] = span_id
+def _one_per_call(spans: list[SpanFacts], parents: Mapping[str, str | None]) -> list[SpanFacts]:
+    """Keep the spans that have none of the others beneath them, and the most trusted of each response."""
+    by_id = {span.span_id: span for span in spans}
+    best: dict[object, SpanFacts] = {}
+    for span_id in innermost(list(by_id), parents):
+        span = by_id[span_id]
+        other = best.setdefault(key := span.response_id or (span_id,), span)
+        if other is not span and (span.authority, span_id) > (other.authority, other.span_id):
+            best[key] = span
     return list(best.values())
 
 
-def _total(values: Iterable[_Number | None]) -> _Number | None:
-    known = [value for value in values if value is not None]
+def _total(known: list[_Number]) -> _Number | None:
     return sum(known) if known else None

@@ -56,7 +56,7 @@ def of_span(span):
 '''
 # The last sweep would go over a shared collector's traffic again, in the midst of later tests, so it waits longer.
 FAST = Intervals(
-    overlap=600, tick=0.05, sweep=0.1, recheck=2, activity=0.1, config=0.1, budget=0.3, alerts=0.2, retry=0.2
+    gather=0.01, overlap=600, tick=0.05, recheck=2, activity=0.2, config=0.1, budget=0.3, alerts=0.2, retry=0.2
 )
 QUICK = "[online]\nquiet_seconds = 0.2\nrootless_quiet_seconds = 2\nsession_quiet_seconds = 0.5\n"
 
@@ -83,7 +83,7 @@ def stored_rule(name, sample=1.0, **keys):
     """A rule as the store holds it, for tests that need no config file."""
     usual = {"project": "default", "level": "trace", "evaluator": "good", "version": "1", "dataset": "", "rate": sample}
     usual |= dict.fromkeys(["guardrail", "on_error", "on_thumbs_down"], False)
-    usual |= {f"where_{key}": "" for key in ("service", "version", "name", "tag", "kind")}
+    usual |= {"conditions": (), "is_prompt": False}
     usual |= {"quiet_ns": 0, "rootless_quiet_ns": 0, "daily_budget": None, "daily_budget_usd": None}
     return RuleVersion(rule=name, sample=sample, **usual | keys)
 

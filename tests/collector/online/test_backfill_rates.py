@@ -78,7 +78,7 @@ def test_a_backfill_does_not_stand_for_traces_that_had_not_settled(tmp_path, api
     with evaluating(api.store, config):
         send_all(api)
         # Asked for just after the traces were received, whatever the speed of this machine.
-        asked_ns = api.store.query("SELECT max(received_ns) + 1 AS ns FROM arrivals")[0]["ns"]
+        asked_ns = api.store.query("SELECT max(received_ns) + 1 AS ns FROM spans")[0]["ns"]
         asked = new_backfill(current_rules(api.store)[0], 0, asked_ns, 1, errors_only=False)
         put_backfill(api.store, replace(asked, created_ns=asked_ns))
         finish(api, f"/rules/quality/backfills/{asked.backfill_id}")

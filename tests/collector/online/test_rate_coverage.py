@@ -14,7 +14,7 @@ import pytest
 
 from spanloop_collector.ingest.otlp import decode
 from spanloop_collector.store.rules.versions import SECOND_NS, add_versions, current_rules
-from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces import encoding, writing
 from spanloop_evals._traces import Prices, read_facts
 from tests.collector.online.rig import agent, crashed, evaluating, rule, write_config
 from tests.harness import request, wait_for
@@ -36,8 +36,8 @@ def simulate_history(api, config, seed):
         (rate, passes), at_ns = HALVES[half % 2], first_ns + half * period_ns // 2
         versions.append(replace(in_force, since_ns=at_ns, sample=rate, rate=rate))
         sent = decode(request([_trace(random_, passes, at_ns) for _ in range(TRACES_IN_A_HALF)]), False).spans
-        rows = spans.encode("default", [(span, read_facts(span, Prices(None))) for span in sent])
-        spans.write(api.store, [rows], at_ns + SECOND_NS)
+        rows = encoding.encode("default", [(span, read_facts(span, Prices(None))) for span in sent])
+        writing.write(api.store, [rows], at_ns + SECOND_NS)
     add_versions(api.store, versions)
 
 

@@ -9,7 +9,7 @@ from spanloop_collector.services.budgets import affordable_rate
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.rules.figures import Spent
 from spanloop_collector.store.rules.versions import DAY_NS, HOUR_NS, Progress, Shard, watermark
-from spanloop_collector.store.traces import spans
+from spanloop_collector.store.traces import writing
 from tests.collector.online.rig import evaluating, rule, scores, send, write_config
 from tests.harness import wait_for
 
@@ -38,8 +38,8 @@ def test_shards_split_the_work_through_a_new_count_an_outage_and_a_slow_insert(t
 
         ids += send(api, "fine")
         passed_ns = scores(api, "split", 1, trace_id=ids[-1])[0]["received_ns"]
-        write = spans.write
-        monkeypatch.setattr(spans, "write", lambda store, rows: write(store, rows, passed_ns - 1))
+        write = writing.write
+        monkeypatch.setattr(writing, "write", lambda store, rows: write(store, rows, passed_ns - 1))
         ids += send(api, "it shows up with an earlier time")
         assert sorted(score["trace_id"] for score in scores(api, "split", 62)) == sorted(ids)
     assert api.store.query("SELECT count() AS rows FROM scores") == [{"rows": 62}]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,15 +22,19 @@ from spanloop_collector.services.datasets.resolving import (
 from spanloop_collector.services.datasets.versions import latest_version
 from spanloop_collector.services.errors import Conflict, Invalid, NotFound, as_invalid
 from spanloop_collector.services.trace_cases import TraceCase, cases_of_traces
-from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewChange, appending, changes_to
+from spanloop_collector.store.datasets.changes import EDIT_LABEL, Change, NewChange, NewChanges, appending, changes_to
 from spanloop_collector.store.datasets.versions import Version
+from spanloop_collector.store.engine.batches import in_portions
 from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.review.labels import unknown_traces
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.store.traces.listing import find_trace_ids
 from spanloop_evals._cases import Case, case_line, diff_cases, distinct_cases, line_digest, parse_case
 
 DATASET_NAME = r"^\w[\w.-]{0,99}$"
 MAX_TRACES_AT_ONCE = 10_000
+
+_PORTION_BYTES, _PORTION_CASES = 16 * 2**20, 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,74 +56,81 @@ def create_dataset(store: Store, project: str, dataset: str) -> Version:
 
 def add_traces(store: Store, project: str, dataset: str, trace_ids: Sequence[str], base_url: str) -> CaseCounts:
     """Add the named traces as cases, even those that a person removed. An unknown trace stops them all."""
-    trace_cases = cases_of_traces(store, project, trace_ids, base_url)
-    if missing := [id for id in trace_ids if id not in trace_cases]:
+    if missing := unknown_traces(store, project, trace_ids):
         raise NotFound(f"there is no trace {missing[0]}")
-    return add_trace_cases(store, project, dataset, trace_cases.values(), restore=True)
+    return add_trace_cases(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url), restore=True)
 
 
 def add_matches(store: Store, project: str, dataset: str, where: TraceFilter, limit: int, base_url: str) -> CaseCounts:
     """Add the newest traces that match as cases. They are production's, unless the filter names another origin."""
     where = where.model_copy(update={"origin": where.origin or "production"})
     trace_ids = find_trace_ids(store, project, where, limit)
-    return add_trace_cases(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url).values())
+    return add_trace_cases(store, project, dataset, cases_of_traces(store, project, trace_ids, base_url))
 
 
 def add_trace_cases(
     store: Store, project: str, dataset: str, trace_cases: Iterable[TraceCase], restore: bool = False
 ) -> CaseCounts:
     """Add the cases that the dataset lacks. One that a person removed comes back only with `restore`."""
-    by_id = {one.case.id: change_for(one.case, ADDED, 0, one.trace_ids, one.user_ids) for one in trace_cases}
-    kept = []
+    made = (change_for(one.case, ADDED, 0, one.trace_ids, one.user_ids) for one in trace_cases)
+    given, kept = set(), []
     with changing(store, project, dataset) as new:
-        known = changes_to(store, project, dataset, by_id)
-        for id, change in by_id.items():
-            changes = known.get(id, [])
-            if effective_changes(changes):
+        for change, changes in _with_earlier(store, project, dataset, made):
+            is_repeat = change.case_id in given
+            given.add(change.case_id)
+            if is_repeat or effective_changes(changes):
                 continue
             if EDITED not in latest_by_author(changes):
                 new.append(change)
             elif restore:
                 new.append(_edit(change, changes))
             else:
-                kept.append(id)
-    return CaseCounts(latest_version(store, project, dataset, create=True), len(new), 0, len(by_id) - len(new), kept)
+                kept.append(change.case_id)
+    return CaseCounts(latest_version(store, project, dataset, create=True), len(new), 0, len(given) - len(new), kept)
 
 
-def parse_cases(items: Iterable[Any]) -> list[Case]:
-    """Return cases with distinct ids from their JSON. A refusal names the first bad one by its place."""
-    placed = []
-    for number, data in enumerate(items):
-        with as_invalid(f"cases.{number}: "):
-            placed.append((f"cases.{number}", parse_case(data)))
+def parse_cases(items: Iterable[Any]) -> Iterator[Case]:
+    """Yield cases with distinct ids from their JSON. A refusal names the first bad one by its place."""
+
+    def placed() -> Iterator[tuple[str, Case]]:
+        for number, data in enumerate(items):
+            with as_invalid(f"cases.{number}: "):
+                case = parse_case(data)
+            yield f"cases.{number}", case
+
     with as_invalid():
-        return distinct_cases(placed)
+        yield from distinct_cases(placed())
 
 
-def put_cases(store: Store, project: str, dataset: str, cases: Sequence[Case], overwrite: bool = False) -> CaseCounts:
+def put_cases(store: Store, project: str, dataset: str, cases: Iterable[Case], overwrite: bool = False) -> CaseCounts:
     """Add cases with distinct ids, or update those that the dataset has: all of them or none.
 
     Unless `overwrite`, a copy of a case from before a person changed or removed it does not undo their work.
     """
-    added, kept = 0, []
+    given, added, kept = 0, 0, []
     with changing(store, project, dataset) as new:
-        known = changes_to(store, project, dataset, (case.id for case in cases))
-        for case in cases:
-            changes, change = known.get(case.id, []), change_for(case, EDITED)
-            current = case_of(changes)
+        for change, changes in _with_earlier(store, project, dataset, (change_for(case, EDITED) for case in cases)):
+            given, current = given + 1, case_of(changes)
             if current and case_line(current) == change.body:
                 continue
-            if (
-                not overwrite
-                and EDITED in latest_by_author(changes)
-                and (current is None or _is_old(change.body, changes))
-            ):
-                kept.append(case.id)
+            was_edited = EDITED in latest_by_author(changes)
+            if not overwrite and was_edited and (current is None or _is_old(change.body, changes)):
+                kept.append(change.case_id)
             else:
-                new.append(_edit(change, changes, case))
+                new.append(_edit(change, changes, parse_case(json.loads(change.body)) if current else None))
                 added += current is None
-    version = latest_version(store, project, dataset, create=True)
-    return CaseCounts(version, added, len(new) - added, len(cases) - len(new), kept)
+    stored = len(new)
+    del new  # the version is worked out from the store, and there may be many changes
+    return CaseCounts(latest_version(store, project, dataset, create=True), added, stored - added, given - stored, kept)
+
+
+def _with_earlier(
+    store: Store, project: str, dataset: str, changes: Iterable[NewChange]
+) -> Iterator[tuple[NewChange, list[Change]]]:
+    """Yield each new change with the stored ones to its case, reading a bounded portion at a time."""
+    for portion in in_portions(changes, lambda change: len(change.body), _PORTION_BYTES, _PORTION_CASES):
+        known = changes_to(store, project, dataset, (change.case_id for change in portion))
+        yield from ((change, known.get(change.case_id, [])) for change in portion)
 
 
 def _is_old(line: str, changes: Sequence[Change]) -> bool:
@@ -179,7 +191,7 @@ def _edit(change: NewChange, earlier: Sequence[Change], case: Case | None = None
     return change
 
 
-def changing(store: Store, project: str, dataset: str) -> AbstractContextManager[list[NewChange]]:
+def changing(store: Store, project: str, dataset: str) -> AbstractContextManager[NewChanges]:
     """Check the dataset's name, and start `appending` to it."""
     if not re.fullmatch(DATASET_NAME, dataset):
         raise Invalid(f"a dataset's name is up to 100 letters, digits, '_', '.' and '-', unlike {dataset!r:.120}")

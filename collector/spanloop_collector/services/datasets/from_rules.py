@@ -47,7 +47,7 @@ def record_contributions(store: Store, project: str, dataset: str, contributions
             if EDITED not in last and _supersedes(change, last.get(author)):
                 new.append(change)
     if new:
-        latest_version(store, project, dataset, create=True, only=[change.case_id for change in new])
+        latest_version(store, project, dataset, create=True, only=[change.case_id for change in new.changes])
 
 
 def _supersedes(change: NewChange, last: Change | None) -> bool:

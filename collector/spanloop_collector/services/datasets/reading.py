@@ -9,13 +9,16 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from spanloop_collector.services.datasets.resolving import case_of, label, outcome_of
-from spanloop_collector.services.errors import NotFound
+from spanloop_collector.services.errors import NotFound, TooBroad
 from spanloop_collector.store.datasets.changes import changes_to
 from spanloop_collector.store.datasets.versions import Version, changed_between, page_of_changes
 from spanloop_collector.store.engine.connection import Store
-from spanloop_evals._cases import Case, CaseDiff, diff_cases, filter_cases
+from spanloop_evals._cases import Case, CaseDiff, case_line, diff_cases, filter_cases
+
+PAGE_BYTES = 16 * 2**20
 
 _CASES_PER_QUERY = 1000
+_TABLE_BYTES, _CASE_BYTES = 128 * 2**20, 1000  # the second is for a case's objects, beside its text
 
 
 class CaseFilter(BaseModel):
@@ -72,3 +75,23 @@ def get_case(store: Store, project: str, version: Version, case_id: str) -> Case
     if (case := case_of(version.within_frontier(changes))) is None:
         raise NotFound(f"{version.dataset}@{version.version} has no case {case_id!r}")
     return case
+
+
+def first_page(cases: Iterator[Case], limit: int) -> tuple[list[Case], bool]:
+    """Return up to `limit` cases, fewer where they are long, and whether there are more."""
+    page, size = list[Case](), 0
+    for case in cases:
+        if len(page) == limit or size > PAGE_BYTES:
+            return page, True
+        page.append(case)
+        size += len(case_line(case))
+    return page, False
+
+
+def within_table_limit(cases: Iterator[Case]) -> Iterator[Case]:
+    """Yield the cases for a CSV file, which is made whole in memory, or raise TooBroad if they are too much."""
+    size = 0
+    for case in cases:
+        if (size := size + len(case_line(case)) + _CASE_BYTES) > _TABLE_BYTES:
+            raise TooBroad("that is too large for a CSV file here: take JSON Lines, or use `spanloop dataset export`")
+        yield case

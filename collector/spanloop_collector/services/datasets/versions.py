@@ -18,6 +18,7 @@ from spanloop_collector.store.datasets.versions import (
     last_stored_version,
     stored_history,
 )
+from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._cases import case_line, line_digest, version_of
 
@@ -50,7 +51,8 @@ def _advance(store: Store, project: str, base: Version, only: Sequence[str] = ()
     after = replace(base, frontier=frontier, changes=sum(frontier.values()))
     digest_sum, counts = int(base.digest_sum, 16), {"fail": base.failing, "pass": base.passing}
     cases = base.cases
-    for changes in touched.values():
+    pages = [touched] if only else (changes_to(store, project, base.dataset, ids) for ids in batches(touched))
+    for changes in (changes for page in pages for changes in page.values()):
         if is_purged(base.within_frontier(changes)):
             return _advance(store, project, Version(base.dataset))  # its digest is gone, so add up all the others
         for sign, version in ((-1, base), (1, after)):

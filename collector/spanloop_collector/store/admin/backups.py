@@ -20,9 +20,10 @@ from spanloop_collector.settings import DEFAULT_DATABASE
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.engine.location import Embedded, InUse, take_lock
-from spanloop_collector.store.engine.migrations import FORMAT, TABLES, migrate
-from spanloop_collector.store.engine.opening import open_store, require_store, restore_marker
+from spanloop_collector.store.engine.schema.formats import FORMAT, TABLES, TABLES_OF_ANY_FORMAT
 from spanloop_collector.store.engine.snapshots import Snapshot, snapshot
+from spanloop_collector.store.migrations import migrate
+from spanloop_collector.store.opening import open_store, require_store, restore_marker
 
 BACKUP_FORMAT = 1
 MANIFEST = "spanloop-backup.json"
@@ -107,7 +108,7 @@ def _manifest(archive: zipfile.ZipFile, file: Path) -> Manifest:
         manifest = Manifest.model_validate(written)
     except (KeyError, TypeError, ValueError):
         raise StoreError(f"{file} is not a spanloop backup") from None
-    known = {table.name for table in TABLES}
+    known = {table.name for table in TABLES_OF_ANY_FORMAT}
     for table, parts in manifest.parts.items():
         if table not in known or not all(map(_PART_NAME.fullmatch, parts)):
             raise StoreError(f"{file} holds a table or part that this release does not know, in {table!r}")

@@ -9,19 +9,23 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
+from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.filters import MAX_SPREAD_NS
+from spanloop_collector.store.traces.encoding import WHOLE_PROJECT
+from spanloop_collector.store.traces.summaries import catch_up, summarize
 
 MAX_UNFINISHED_TRACES = 3000  # spared by one pass of expiry; their ids are bound as one value
 
 _IDS = "{ids:Array(String)}"
 _PROJECT = "project = {project:String}"
 _OF_TRACES = f"trace_id IN {_IDS}"
+_SHARED_HASHES = """arrayJoin(arrayConcat(
+    JSONExtract(pieces, 'resource', 'Array(String)'), JSONExtract(pieces, 'scope', 'Array(String)')))"""
 
 # Whatever holds or quotes a trace. Spans go last: they are how a deletion that was cut short finds a user's traces.
 _TRACE_TABLES = {
-    "arrivals": _OF_TRACES,
+    "traces": _OF_TRACES,
     "scores": f"({_OF_TRACES} OR hasAny(earlier_ids, {_IDS}))",
     "feedback": _OF_TRACES,
     "labels": _OF_TRACES,
@@ -29,17 +33,19 @@ _TRACE_TABLES = {
     "cause_notes": _OF_TRACES,
     "cause_suggestions": _OF_TRACES,
     "span_events": _OF_TRACES,
+    "contents": _OF_TRACES,
     "spans": _OF_TRACES,
 }
 
 # Labels are people's work and hold nothing of a trace but its id, so age does not take them.
 _AGES = {
-    "arrivals": "received_ns",
+    "traces": "last_ns",
     "scores": "received_ns",
     "feedback": "received_ns",
     "calibration_findings": "at_ns",
     "span_events": "received_ns",
     "spans": "received_ns",
+    "contents": "received_ns",
 }
 
 
@@ -81,9 +87,27 @@ def erase_traces(store: Store, project: str, trace_ids: Collection[str], user_id
     """Delete the traces from every table that holds or quotes them, and the user's feedback on any trace."""
     if user_id:
         _delete(store, "feedback", f"{_PROJECT} AND user_id = {{user:String}}", project=project, user=user_id)
-    for table, holding in _TRACE_TABLES.items():
-        for ids in batches(trace_ids):
+    catch_up(store)
+    for ids in batches(trace_ids):
+        sql = f"SELECT DISTINCT {_SHARED_HASHES} AS hash FROM spans WHERE {_PROJECT} AND {_OF_TRACES} AND pieces != ''"
+        shared = [row["hash"] for row in store.query(sql, project=project, ids=ids)]
+        for table, holding in _TRACE_TABLES.items():
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
+        # A span that arrived meanwhile has been summarised together with those that are now gone.
+        catch_up(store)
+        _delete(store, "traces", f"{_PROJECT} AND {_OF_TRACES}", project=project, ids=ids)
+        summarize(store, project, ids)
+        _delete_unused_resources(store, project, shared)
+
+
+def _delete_unused_resources(store: Store, project: str, hashes: Collection[str]) -> None:
+    """Delete those of the pieces of resources and scopes that no span of the project refers to."""
+    if hashes:
+        sql = f"SELECT DISTINCT {_SHARED_HASHES} AS hash FROM spans WHERE {_PROJECT} AND pieces != ''"
+        used = {row["hash"] for row in store.query(sql, project=project)}
+        where = f"{_PROJECT} AND trace_id = '{WHOLE_PROJECT}' AND hash IN {_IDS}"
+        for ids in batches(set(hashes) - used):
+            _delete(store, "contents", where, project=project, ids=ids)
 
 
 def add_deletion(store: Store, project: str, deletion: Deletion) -> None:
@@ -106,17 +130,28 @@ def list_deletions(store: Store, project: str, limit: int = 2**32 - 1, before_ns
 
 def expire(store: Store, cutoff_ns: int) -> None:
     """Delete what was received before the cutoff, in every project. A trace that went on past it waits, whole."""
+    catch_up(store)
     unfinished = store.query(
-        "SELECT trace_id FROM arrivals WHERE received_ns BETWEEN {cutoff:UInt64} AND {cutoff:UInt64} + {spread:UInt64}"
-        " AND trace_id IN (SELECT trace_id FROM arrivals WHERE received_ns < {cutoff:UInt64})"
-        f" GROUP BY trace_id ORDER BY max(received_ns) DESC LIMIT {MAX_UNFINISHED_TRACES}",
+        "SELECT trace_id FROM traces WHERE first_ns < {cutoff:UInt64} AND last_ns >= {cutoff:UInt64}"
+        f" GROUP BY trace_id ORDER BY max(last_ns) DESC LIMIT {MAX_UNFINISHED_TRACES}",
         cutoff=cutoff_ns,
-        spread=MAX_SPREAD_NS,
     )
-    ids = [row["trace_id"] for row in unfinished]
+    ids = [WHOLE_PROJECT, *(row["trace_id"] for row in unfinished)]
     for table, age in _AGES.items():
         where = f"{age} < {{cutoff:UInt64}} AND trace_id != '' AND NOT {_OF_TRACES}"
         _delete(store, table, where, cutoff=cutoff_ns, ids=ids)
+    sql = f"""
+        SELECT project, groupUniqArray(hash) AS hashes FROM contents
+        WHERE trace_id = '{WHOLE_PROJECT}' AND received_ns < {{cutoff:UInt64}} GROUP BY project"""
+    for row in store.query(sql, cutoff=cutoff_ns):
+        _delete_unused_resources(store, row["project"], row["hashes"])
+
+
+def require_no_mutation(store: Store) -> None:
+    """Raise StoreError while a server still works on an earlier deletion, which may have outlasted our wait for it."""
+    sql = "SELECT table FROM system.mutations WHERE database = currentDatabase() AND NOT is_done LIMIT 1"
+    if running := store.query(sql):
+        raise StoreError(f"the server is still rewriting the table {running[0]['table']}")
 
 
 def _delete(store: Store, table: str, where: str, **parameters: Any) -> None:

@@ -14,12 +14,10 @@ from urllib3.exceptions import HTTPError
 
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.engine.migrations import TABLES, VIEWS
+from spanloop_collector.store.engine.schema.formats import TABLES
 from spanloop_collector.store.engine.schema.table import Table
 
 INSERT_BYTES = 16 * 2**20
-
-_FILLED_BY_VIEWS = {view.target for view in VIEWS}
 
 
 @dataclass(slots=True)
@@ -34,8 +32,7 @@ def move(source: Store, target: Store) -> Iterator[Moved]:
     """Copy each table, and yield its counts. The source is not changed, and the server may be in use."""
     server = target.location.connect()
     with closing(source.location.connect()) as embedded:
-        # The server's views fill their own tables, so those go last, and need only what a failed insert missed.
-        for table in sorted(TABLES, key=lambda table: table.name in _FILLED_BY_VIEWS):
+        for table in TABLES:
             moved = Moved(table.name)
             columns = [row["name"] for row in source.query(f"DESCRIBE TABLE {table.name}")]
             partitions = source.query(f"SELECT DISTINCT {_partition(table)} AS value FROM {table.name}")
@@ -60,12 +57,13 @@ class _Partition:
 
     def __init__(self, embedded: Client, server: Client, table: Table, columns: list[str], value: str) -> None:
         self._embedded, self._server, self._table, self._columns = embedded, server, table.name, columns
-        self._rows = f"FROM {table.name} WHERE {_partition(table)} = {{value:String}}"
+        self._rows = (
+            f"FROM {table.name}{' FINAL' if table.replacing else ''} WHERE {_partition(table)} = {{value:String}}"
+        )
         self._parameters: dict[str, Any] = {"value": value}
         listed = ", ".join(f"`{column}`" for column in columns)
         self._bytes = f"formatRow('RowBinary', {listed})"
-        # A view's rows hold arrays in the order of insertion, so only their keys repeat exactly.
-        identity = table.order_by if table.name in _FILLED_BY_VIEWS else listed
+        identity = table.order_by if table.replacing else listed  # the server may have a later row with that key
         self._hash = f"sipHash128(formatRow('RowBinary', {identity}))"
 
     def move(self, moved: Moved) -> None:

@@ -30,7 +30,7 @@ def cases_holding(
     case_ids: Iterable[str] = (),
 ) -> set[tuple[str, str]]:
     """Return the dataset and id of each case, in any version, that has one of these traces, users or ids."""
-    sql = "SELECT DISTINCT dataset, case_id FROM dataset_changes WHERE body != ''"
+    sql = "SELECT DISTINCT dataset, case_id FROM dataset_changes WHERE (body != '' OR notEmpty(pieces))"
     wanted = {"trace_ids": trace_ids, "user_ids": user_ids, "case_id": case_ids}
     return {(row["dataset"], row["case_id"]) for row in _having_any(store, project, sql, wanted)}
 
@@ -46,8 +46,8 @@ def runs_holding(
 def trial_turns(store: Store, project: str, **wanted: Iterable[str]) -> set[TrialTurn]:
     """Return the turns that have any of the given values of `trace_id`, `run_id`, `case_id` or `session_id`."""
     sql = f"""
-        SELECT trace_id, span_id, {_attribute(RUN_ID)} AS run_id, {_attribute(CASE_ID)} AS case_id, user_id FROM spans
-        PREWHERE origin = 'experiment' AND parent_id = '' WHERE case_id != ''"""
+        SELECT trace_id, span_id, {_of_trial(1, RUN_ID)} AS run_id, {_of_trial(2, CASE_ID)} AS case_id, user_id
+        FROM spans PREWHERE origin = 'experiment' AND parent_id = '' WHERE case_id != ''"""
     return {TrialTurn(**row) for row in _having_any(store, project, sql, wanted)}
 
 
@@ -66,8 +66,10 @@ def sessions_of(store: Store, project: str, trace_ids: Iterable[str]) -> set[str
     return {row["session_id"] for row in _having_any(store, project, sql, {"trace_id": trace_ids})}
 
 
-def _attribute(key: str) -> str:
-    return f"JSONExtractString(attribute_values, indexOf(JSONExtract(attribute_keys, 'Array(String)'), '{key}'))"
+def _of_trial(place: int, key: str) -> str:
+    """Return SQL for the run's id or the case's. A row of format 1 has them only among its attributes."""
+    attribute = f"JSONExtractString(attribute_values, indexOf(JSONExtract(attribute_keys, 'Array(String)'), '{key}'))"
+    return f"if(more_facts = '', {attribute}, JSONExtractString(more_facts, 'trial', {place}))"
 
 
 def _having_any(store: Store, project: str, select: str, wanted: dict[str, Iterable[str]]) -> Iterator[Row]:

@@ -100,9 +100,9 @@ def dataset_names(store: Store, project: str, limit: int, after: str) -> list[st
 
 
 def changed_since(store: Store, project: str, version: Version) -> ChangesByCase:
-    """Return every change to the cases that have one beyond the version's frontier."""
+    """Return every change to the cases that have one beyond the version's frontier, without the bodies."""
     within, bound = _within(version)
-    return _of_cases(store, project, version.dataset, f"NOT {within}", bound)
+    return _of_cases(store, project, version.dataset, f"NOT {within}", {**bound, "bodies": False})
 
 
 def changed_between(store: Store, project: str, old: Version, new: Version) -> ChangesByCase:

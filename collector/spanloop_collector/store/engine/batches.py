@@ -1,8 +1,11 @@
-"""Lists of ids, split so that each can be bound to one statement."""
+"""Splitting work into batches: lists of ids that one statement can bind, and portions of a bounded size."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 MAX_BOUND_BYTES = 110_000  # a server takes 128 KiB for one bound value
 
@@ -21,3 +24,20 @@ def batches(ids: Iterable[str], most: int | None = None) -> Iterator[list[str]]:
         size += written
     if batch:
         yield batch
+
+
+def in_portions(
+    items: Iterable[T], size_of: Callable[[T], int], most_size: int, most_items: int | None = None
+) -> Iterator[list[T]]:
+    """Yield the items in order, in lists whose sizes add up to at most `most_size`. A larger item comes alone."""
+    portion: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if portion and (total + size > most_size or len(portion) == most_items):
+            yield portion
+            portion, total = [], 0
+        portion.append(item)
+        total += size
+    if portion:
+        yield portion

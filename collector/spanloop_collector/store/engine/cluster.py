@@ -9,9 +9,9 @@ from typing import Any
 
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.address import Address
-from spanloop_collector.store.engine.migrations import TABLES
 from spanloop_collector.store.engine.remote import SERVER_SETTINGS, Server
-from spanloop_collector.store.engine.schema.table import Table, View
+from spanloop_collector.store.engine.schema.formats import TABLES_OF_ANY_FORMAT
+from spanloop_collector.store.engine.schema.table import Addition, Removal, Step, View
 
 CLUSTER_SETTINGS: dict[str, Any] = {
     **SERVER_SETTINGS,
@@ -22,6 +22,7 @@ CLUSTER_SETTINGS: dict[str, Any] = {
     "insert_quorum_timeout": 20_000,  # milliseconds; less than a sender is kept waiting
     # Parallel quorum inserts rule out sequential consistency, so reads go to the replica that took the writes,
     # and fail rather than come from a stale one or from some of the shards.
+    "select_sequential_consistency": 0,
     "load_balancing": "in_order",
     "max_replica_delay_for_distributed_queries": 10,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
@@ -35,12 +36,13 @@ CLUSTER_SETTINGS: dict[str, Any] = {
 # A replicated table drops a block that it has seen before, even if those rows were deleted since.
 # Reads count a repeated row once anyway.
 _KEEP_REPEATS = "replicated_deduplication_window = 0"
+_SYNC_FETCHES = "min_compressed_bytes_to_fsync_after_fetch = 1"  # or a replica's copy of a part is not synced
 
-_SHARDED = {table.name for table in TABLES if table.shard_by}
+_SHARDED = {table.name for table in TABLES_OF_ANY_FORMAT if table.shard_by}
 
 
-def statements(step: Table | View, database: str, cluster: str) -> list[str]:
-    """Return the DDL of one table or view. Each node fills in its own {shard} and {replica} macros."""
+def statements(step: Step, database: str, cluster: str) -> list[str]:
+    """Return the DDL of one step of a migration. Each node fills in its own {shard} and {replica} macros."""
 
     def create(kind: str, name: str) -> str:
         return f"CREATE {kind} IF NOT EXISTS `{database}`.{name} ON CLUSTER '{cluster}'"
@@ -48,13 +50,28 @@ def statements(step: Table | View, database: str, cluster: str) -> list[str]:
     def local_table(table: str) -> str:
         return f"`{database}`.{_local(table)}"
 
+    def alter(table: str, changes: list[str]) -> list[str]:
+        return [f"ALTER TABLE `{database}`.{table} ON CLUSTER '{cluster}' {', '.join(changes)}"] if changes else []
+
+    if isinstance(step, Removal):
+        names = dict.fromkeys([step.of.name, _local(step.of.name)])
+        return [f"DROP TABLE IF EXISTS `{database}`.{name} ON CLUSTER '{cluster}' SYNC" for name in names]
+    if isinstance(step, Addition):
+        return [
+            *alter(_local(step.table), step.column_changes + step.index_changes),
+            *alter(step.table, step.column_changes if step.table in _SHARDED else []),
+        ]
     if isinstance(step, View):
-        # On the local tables: a span's arrival is written by the node that takes the span, in the same insert.
         definition = step.definition(local_table(step.source), local_table(step.target))
         return [f"{create('MATERIALIZED VIEW', step.name)} {definition}"]
     group = "{shard}" if step.shard_by else "all"
-    engine = f"ReplicatedMergeTree('/spanloop/{cluster}/{database}/{step.name}/{group}', '{{shard}}-{{replica}}')"
-    created = [f"{create('TABLE', _local(step.name))} {step.definition(engine)}, {_KEEP_REPEATS}"]
+    place = f"'/spanloop/{cluster}/{database}/{step.name}/{group}', '{{shard}}-{{replica}}'"
+    engine = (
+        f"ReplicatedReplacingMergeTree({place}, {step.replacing})"
+        if step.replacing
+        else f"ReplicatedMergeTree({place})"
+    )
+    created = [f"{create('TABLE', _local(step.name))} {step.definition(engine)}, {_KEEP_REPEATS}, {_SYNC_FETCHES}"]
     if step.shard_by:
         distributed = f"Distributed('{cluster}', '{database}', '{_local(step.name)}', {step.shard_by})"
         created.append(f"{create('TABLE', step.name)} AS {local_table(step.name)} ENGINE = {distributed}")
@@ -66,17 +83,16 @@ def _local(table: str) -> str:
 
 
 class Cluster(Server):
-    settings = CLUSTER_SETTINGS
-
     def __init__(self, address: Address, name: str) -> None:
         self.name = name
+        self.settings = {**CLUSTER_SETTINGS, "distributed_ddl_task_timeout": address.timeout_seconds}
         super().__init__(address)
 
     def physical(self, table: str) -> str:
         # A table that is whole on every node replicates its own changes.
         return f"{_local(table)} ON CLUSTER '{self.name}'" if table in _SHARDED else table
 
-    def create(self, step: Table | View) -> list[str]:
+    def statements(self, step: Step) -> list[str]:
         return statements(step, self.address.database, self.name)
 
     def create_database(self) -> None:

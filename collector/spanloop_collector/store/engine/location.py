@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import importlib
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -14,12 +15,32 @@ from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from spanloop_collector.store import StoreError
-from spanloop_collector.store.engine.schema.table import Table, View
+from spanloop_collector.store.engine.schema.table import Addition, Removal, Step
 
 SETTINGS: dict[str, Any] = {
     "async_insert": 0,  # requests are batched here, and must be on disk before they are answered
     "mutations_sync": 2,
-    "max_bytes_before_external_group_by": 512 * 2**20,  # figures over millions of traces spill to disk
+    # Figures over millions of traces spill to disk, well within a query's limit of memory.
+    "max_bytes_before_external_group_by": 192 * 2**20,
+    "max_bytes_before_external_sort": 192 * 2**20,
+    "max_partitions_per_insert_block": 0,
+    "materialize_skip_indexes_on_insert": 0,  # merges build them, so that no sender waits for the text index
+    # Results depend on these defaults, which a server's profile may have changed.
+    "join_use_nulls": 0,
+    "aggregate_functions_null_for_empty": 0,
+    "empty_result_for_aggregation_by_empty_set": 0,
+    "prefer_column_name_to_alias": 0,
+    "transform_null_in": 0,
+    "do_not_merge_across_partitions_select_final": 0,
+    "use_skip_indexes_if_final_exact_mode": 1,
+    "use_query_cache": 0,
+    "flatten_nested": 1,
+    "data_type_default_nullable": 0,
+    "input_format_null_as_default": 1,
+    "input_format_defaults_for_omitted_fields": 1,
+    "output_format_json_quote_64bit_floats": 0,
+    "output_format_json_quote_denormals": 0,
+    **dict.fromkeys(("timeout_overflow_mode", "read_overflow_mode", "result_overflow_mode"), "throw"),
     "input_format_json_read_objects_as_strings": 1,
     "input_format_json_read_arrays_as_strings": 1,
     "input_format_parallel_parsing": 0,  # it refuses very long rows, and costs more than it gives on a batch
@@ -29,10 +50,15 @@ SETTINGS: dict[str, Any] = {
     "output_format_json_escape_forward_slashes": 0,
 }
 
+# Each of these takes longer to prepare than it saves on queries as small as most of ours.
+_EMBEDDED_SETTINGS = {**SETTINGS, "use_statistics": 0, "output_format_parallel_formatting": 0, "compile_expressions": 0}
 _ENGINE_CONFIG = Path(__file__).with_name("embedded.xml")
 
 
 class Location(Protocol):
+    is_shared: bool = True  # other processes may use the store too
+    query_seconds: int = 60
+
     def connect(self) -> Client: ...
     def release(self) -> None: ...
 
@@ -40,9 +66,17 @@ class Location(Protocol):
         """Return the name by which DDL and mutations reach the table that holds the rows."""
         return table
 
-    def create(self, step: Table | View) -> list[str]:
-        """Return the statements that create a table or view here."""
+    def statements(self, step: Step) -> list[str]:
+        """Return the statements that take a step of a migration here."""
+        if isinstance(step, Removal):
+            return [f"DROP TABLE IF EXISTS {step.of.name} SYNC SETTINGS max_table_size_to_drop = 0"]
+        if isinstance(step, Addition):
+            return [f"ALTER TABLE {step.table} {', '.join(step.column_changes + step.index_changes)}"]
         return [step.create()]
+
+    def free_bytes(self) -> int | None:
+        """Return the room that is left on the disk, where that is known."""
+        return None
 
 
 class InUse(StoreError):
@@ -51,6 +85,8 @@ class InUse(StoreError):
 
 class Embedded(Location):
     """The embedded engine, chdb. A process can open only one directory, so each test uses its own `database`."""
+
+    is_shared = False
 
     def __init__(self, directory: Path, database: str) -> None:
         self.directory = directory
@@ -62,7 +98,9 @@ class Embedded(Location):
         _import_engine()
         path, options = str(self.directory / "clickhouse"), {"config-file": str(_ENGINE_CONFIG)}
         try:
-            client = clickhouse_connect.get_client(interface="chdb", path=path, chdb_options=options, settings=SETTINGS)
+            client = clickhouse_connect.get_client(
+                interface="chdb", path=path, chdb_options=options, settings=_EMBEDDED_SETTINGS
+            )
             if not self._created:
                 client.command(f"CREATE DATABASE IF NOT EXISTS {self.database}")
                 self._created = True
@@ -73,6 +111,9 @@ class Embedded(Location):
 
     def release(self) -> None:
         self._lock.close()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.directory).free
 
 
 def _import_engine() -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import logging
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import clickhouse_connect
@@ -26,7 +24,7 @@ KEPT_CONNECTIONS = 64  # more than the threads that query at once
 # A server's own profile may say otherwise.
 SERVER_SETTINGS: dict[str, Any] = {
     **SETTINGS,
-    "materialized_views_ignore_errors": 0,  # a span without its arrival would be in no list
+    "select_sequential_consistency": 1,  # ClickHouse Cloud needs this for a read to see the write before it
     "wait_end_of_query": 1,  # or a statement that fails late has already been answered with 200
 }
 
@@ -40,6 +38,7 @@ class Server(Location):
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        self.query_seconds = address.timeout_seconds
         # Both would log every failed attempt, which the caller reports once.
         for name in ("clickhouse_connect", "urllib3.connectionpool"):
             logging.getLogger(name).setLevel(logging.ERROR)
@@ -117,13 +116,8 @@ class ServerStore(Store):
         super().__init__(server)
         self._address = server.address
 
-    @contextmanager
-    def _client(self) -> Iterator[Client]:
-        with super()._client() as client:
-            try:
-                yield client
-            except ClickHouseError as error:
-                raise StoreError(_explain(self._address, error)) from None
+    def _explain(self, error: Exception) -> str:
+        return _explain(self._address, error)
 
 
 def _explain(address: Address, error: Exception) -> str:

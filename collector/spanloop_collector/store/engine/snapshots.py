@@ -20,7 +20,7 @@ from pathlib import Path
 from spanloop_collector.store import StoreError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.engine.location import Embedded
-from spanloop_collector.store.engine.migrations import FORMAT, TABLES
+from spanloop_collector.store.engine.schema.formats import FORMAT, TABLES
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class OwnedStore(Store):
     def answer_requests(self) -> None:
         self._watcher.start()
 
-    def insert_encoded(self, table: str, body: bytes, columns: Sequence[str] | None = None) -> None:
+    def insert_encoded(self, table: str, body: bytes | Iterator[bytes], columns: Sequence[str] | None = None) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._paused)
             self._inserting += 1

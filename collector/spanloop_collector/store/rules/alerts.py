@@ -9,9 +9,8 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.rules.versions import HOUR_NS
-from spanloop_collector.store.traces.arrivals import current_arrivals
-from spanloop_collector.store.traces.summary import summaries
+from spanloop_collector.store.traces.filters import current_traces, listed_between
+from spanloop_collector.store.traces.summaries import catch_up
 
 Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled"]
 Measure = Literal["duration_ms", "cost_usd"]
@@ -20,7 +19,6 @@ Histograms = dict[tuple[str, Measure], dict[float, int]]  # by service
 MAX_EXAMPLES = 3
 
 _MEASURES: tuple[Measure, ...] = ("duration_ms", "cost_usd")
-_NEAR = f"listed_ns >= {{low:UInt64}} - {HOUR_NS} AND listed_ns < {{high:UInt64}} + {HOUR_NS}"
 
 
 class Incident(BaseModel):
@@ -71,7 +69,8 @@ def recent_incidents(store: Store, undelivered_since_ns: int) -> list[Incident]:
 
 
 def active_projects(store: Store, since_ns: int) -> list[str]:
-    rows = store.query("SELECT DISTINCT project FROM arrivals WHERE received_ns >= {since:UInt64}", since=since_ns)
+    catch_up(store)
+    rows = store.query("SELECT DISTINCT project FROM traces WHERE last_ns >= {since:UInt64}", since=since_ns)
     return [row["project"] for row in rows]
 
 
@@ -119,7 +118,5 @@ def worst_traces(store: Store, project: str, low_ns: int, high_ns: int, measure:
 
 def _production_traces(store: Store, project: str, low_ns: int, high_ns: int) -> tuple[str, Row]:
     """Return a query for the summaries of the production traces that began in a range, and its parameters."""
-    parameters = {"project": project, "low": low_ns, "high": high_ns}
-    traces = summaries(current_arrivals(store, parameters, _NEAR))
-    within = "at_ns >= {low:UInt64} AND at_ns < {high:UInt64} AND origin = ''"
-    return f"SELECT * FROM ({traces}) WHERE {within}", parameters
+    within = listed_between("{low:UInt64}", "{high:UInt64}")
+    return current_traces(store, f"{within} AND origin = ''"), {"project": project, "low": low_ns, "high": high_ns}

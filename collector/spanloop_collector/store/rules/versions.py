@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._evaluation import Level
@@ -40,11 +41,8 @@ class RuleVersion:
     rate: float
     on_error: bool
     on_thumbs_down: bool
-    where_service: str
-    where_version: str
-    where_name: str
-    where_tag: str
-    where_kind: str
+    conditions: tuple[tuple[str, str], ...]  # each key and value of its `where`
+    is_prompt: bool  # it scores a complete trace at once, without waiting for quiet
     quiet_ns: int
     rootless_quiet_ns: int
     daily_budget: int | None
@@ -53,6 +51,9 @@ class RuleVersion:
     @property
     def key(self) -> dict[str, str]:
         return {"project": self.project, "rule": self.rule}
+
+
+_COLUMNS = ", ".join(field.name for field in fields(RuleVersion))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -93,13 +94,18 @@ class Progress:
     last_error_ns: int = 0
 
 
+_UNSAVED: WeakKeyDictionary[Store, dict[tuple[object, ...], Progress]] = WeakKeyDictionary()
+
+
 def current_rules(store: Store, project: str | None = None) -> list[RuleVersion]:
     """Return the rules in force, of one project or of all."""
     rows = store.query(
-        f"SELECT * FROM rule_versions {'WHERE project = {project:String}' if project else ''}"
+        f"SELECT {_COLUMNS} FROM rule_versions {'WHERE project = {project:String}' if project else ''}"
         " ORDER BY project, rule, since_ns DESC LIMIT 1 BY project, rule",
         project=project,
     )
+    for row in rows:
+        row["conditions"] = tuple(map(tuple, row["conditions"]))
     return [RuleVersion(**row) for row in rows if row["active"]]
 
 
@@ -132,11 +138,22 @@ def progress(store: Store, project: str) -> list[Progress]:
         ORDER BY at_ns DESC LIMIT 1 BY rule, job, shards, shard""",
         project=project,
     )
-    return [Progress(**row) for row in rows]
+    unsaved = [report for report in list(_UNSAVED.get(store, {}).values()) if report.project == project]
+    reports = sorted([*unsaved, *(Progress(**row) for row in rows)], key=lambda report: report.at_ns)
+    latest = {_place(report): report for report in reports}
+    return sorted(latest.values(), key=lambda report: -report.at_ns)
 
 
 def add_progress(store: Store, report: Progress) -> None:
-    store.insert("rule_progress", [{**asdict(report), "at_ns": time.time_ns()}])
+    """Store a report. Until that works, as it may not on a full disk, this process shows it from memory."""
+    report, unsaved = replace(report, at_ns=time.time_ns()), _UNSAVED.setdefault(store, {})
+    unsaved[_place(report)] = report
+    store.insert("rule_progress", [asdict(report)])
+    unsaved.pop(_place(report), None)
+
+
+def _place(report: Progress) -> tuple[object, ...]:
+    return report.project, report.rule, report.job, report.shards, report.shard
 
 
 def prune_progress(store: Store, before_ns: int) -> None:

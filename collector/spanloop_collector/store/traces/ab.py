@@ -47,7 +47,7 @@ def _assignments(store: Store, project: str, where: TraceFilter) -> tuple[str, d
     """Return a query with a row for each test of each matching trace. A trace that names no unit is one of its own."""
     traces, parameters = matching(store, project, where.model_copy(update={"origin": where.origin or "production"}))
     sql = f"""
-        SELECT trace_id, at_ns, status, duration_ms, cost_usd, llm_calls, counted, choice[1] AS test, choice[2] AS arm,
+        SELECT trace_id, at_ns, status, duration_ms, cost_usd, llm_calls, priced, choice[1] AS test, choice[2] AS arm,
             if(choice[3] = '', toString(trace_id), choice[3]) AS unit, choice[4] AS shares
         FROM ({traces}) ARRAY JOIN variants AS choice"""
     return sql, parameters
@@ -99,7 +99,7 @@ def _measured(assignments: str) -> str:
         WHERE selected_by = 'hash' AND outcome != 'skipped' GROUP BY trace_id"""
     votes = f"SELECT trace_id, countIf(up) AS ups, count() AS votes FROM ({FEEDBACK}) GROUP BY trace_id"
     # An arm that spares the model altogether costs nothing, which is not the same as an unknown cost.
-    priced = "(cost_usd IS NOT NULL OR llm_calls = 0) AND NOT has(counted.cost_usd, NULL)"
+    priced = "(cost_usd IS NOT NULL OR llm_calls = 0) AND priced"
     return f"""
         SELECT a.trace_id AS trace_id, at_ns, arm, unit, shares, arrayConcat([
             ('["traces"]', 0.0, 1.0),

@@ -6,13 +6,14 @@ import time
 from dataclasses import dataclass
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.arrivals import current_arrivals
-from spanloop_collector.store.traces.filters import TraceFilter, matching
+from spanloop_collector.store.traces.filters import TraceFilter, current_traces, matching
 from spanloop_collector.store.traces.spans import get_traces
-from spanloop_collector.store.traces.summary import summaries
+from spanloop_collector.store.traces.summaries import catch_up
 from spanloop_evals._traces import Trace
 
-_RECENT_ARRIVALS = 20_000
+_RECENT_TRACES = 5000
+_LARGE_BYTES = 2 * 2**20
+_MOST_STEPS = 4000
 _MOST_NAMES = 100
 
 
@@ -32,25 +33,38 @@ class SessionFigures:
     unpriced_traces: int
 
 
+@dataclass(frozen=True, slots=True)
+class RecentNames:
+    """Values to choose a filter from."""
+
+    services: list[str]
+    environments: list[str]
+    metadata_keys: list[str]
+
+
 def extent(store: Store, project: str) -> tuple[int, int] | None:
     """Return when the project's first and last traces are listed."""
-    listed = "SELECT listed_ns FROM arrivals WHERE project = {project:String}"
-    first, last = (f"({listed} ORDER BY project {way}, listed_ns {way} LIMIT 1)" for way in ("ASC", "DESC"))
-    rows = store.query(f"{first} UNION ALL {last}", project=project)
-    times = [row["listed_ns"] for row in rows]
-    return (min(times), max(times)) if times else None
-
-
-def recent_services(store: Store, project: str) -> list[str]:
-    rows = store.query(
-        f"""
-        SELECT DISTINCT arrayJoin(services) AS service FROM (
-            SELECT tops.service AS services FROM arrivals WHERE project = {{project:String}}
-            ORDER BY project DESC, listed_ns DESC LIMIT {_RECENT_ARRIVALS})
-        WHERE service != '' ORDER BY service LIMIT {_MOST_NAMES}""",
+    catch_up(store)
+    (row,) = store.query(
+        "SELECT min(at_ns) AS low, max(at_ns) AS high FROM traces WHERE project = {project:String} AND NOT moved",
         project=project,
     )
-    return [row["service"] for row in rows]
+    return (row["low"], row["high"]) if row["high"] else None
+
+
+def recent_names(store: Store, project: str) -> RecentNames:
+    catch_up(store)
+    most = f"groupUniqArrayIf({_MOST_NAMES})"
+    (row,) = store.query(
+        f"""
+        SELECT {most}(service, service != '') AS services, {most}(environment, environment != '') AS environments,
+            groupUniqArrayArray({_MOST_NAMES})(keys) AS metadata_keys
+        FROM (
+            SELECT service, environment, metadata.keys AS keys FROM traces WHERE project = {{project:String}}
+            ORDER BY project DESC, listed_second DESC LIMIT {_RECENT_TRACES})""",
+        project=project,
+    )
+    return RecentNames(**{key: sorted(names) for key, names in row.items()})
 
 
 def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, offset: int = 0) -> list[str]:
@@ -70,8 +84,7 @@ def session_figures(
     store: Store, project: str, session_ids: list[str], origin: str | None
 ) -> dict[str, SessionFigures]:
     """Return the totals over each session's traces, whenever they were."""
-    claimed = "SELECT trace_id FROM arrivals WHERE project = {project:String} AND session.value IN {ids:Array(String)}"
-    arrivals = current_arrivals(store, {"project": project, "ids": session_ids}, f"trace_id IN ({claimed})")
+    traces = current_traces(store, "session_id IN {ids:Array(String)}")
     rows = store.query(
         f"""
         SELECT session_id, count() AS traces, countIf(status = 'error') AS errors,
@@ -79,10 +92,9 @@ def session_figures(
             nullIf(argMinIf(user_id, start_ns, user_id != ''), '') AS user, argMin(service, start_ns) AS first_service,
             argMin(trace_id, (at_ns, trace_id)) AS first_trace_id,
             sumOrNull(input_tokens) AS tokens_in, sumOrNull(output_tokens) AS tokens_out, sumOrNull(cost_usd) AS cost,
-            countIf(llm_calls > 0 AND (cost_usd IS NULL OR has(counted.cost_usd, NULL))) AS unpriced_traces
-        FROM ({summaries(arrivals)})
-        WHERE session_id IN {{ids:Array(String)}}
-            AND ({{origin:String}} = '' OR {{origin:String}} = if(origin = '', 'production', origin))
+            countIf(llm_calls > 0 AND (cost_usd IS NULL OR NOT priced)) AS unpriced_traces
+        FROM ({traces})
+        WHERE ({{origin:String}} = '' OR {{origin:String}} = if(origin = '', 'production', origin))
         GROUP BY session_id""",
         project=project,
         ids=session_ids,
@@ -105,6 +117,16 @@ def session_turns(
     return [row["trace_id"] for row in rows]
 
 
+def turns_to_show(store: Store, project: str, trace_ids: list[str]) -> dict[str, Trace]:
+    """Return traces with what a conversation shows of them. Of a large one, most model calls are not read."""
+    others = f"arraySlice(arrayFilter((id, kind) -> kind != 'llm', spans.id, spans.kind), 1, {_MOST_STEPS})"
+    columns = f"trace_id, arrayConcat(preview_span_ids, {others}) AS span_ids"
+    sql = current_traces(store, f"trace_id IN {{ids:Array(String)}} AND bytes > {_LARGE_BYTES}", columns)
+    large = {row["trace_id"]: set(row["span_ids"]) for row in store.query(sql, project=project, ids=trace_ids)}
+    small = [id for id in trace_ids if id not in large]
+    return get_traces(store, project, small) | get_traces(store, project, list(large), only=large)
+
+
 def dataset_names(store: Store, project: str) -> list[str]:
     rows = store.query(
         "SELECT DISTINCT dataset FROM dataset_versions WHERE project = {project:String}"
@@ -112,16 +134,6 @@ def dataset_names(store: Store, project: str) -> list[str]:
         project=project,
     )
     return [row["dataset"] for row in rows]
-
-
-def briefly(store: Store, project: str, trace_ids: list[str]) -> dict[str, Trace]:
-    """Return traces with only the few spans that hold their input and output."""
-    among = summaries(
-        current_arrivals(store, {"project": project, "ids": trace_ids}, "trace_id IN {ids:Array(String)}")
-    )
-    rows = store.query(f"SELECT trace_id, preview_span_ids FROM ({among})", project=project, ids=trace_ids)
-    preview_span_ids = {row["trace_id"]: row["preview_span_ids"] for row in rows}
-    return get_traces(store, project, list(preview_span_ids), only=preview_span_ids)
 
 
 def scored_extent(store: Store, project: str) -> tuple[int, int]:

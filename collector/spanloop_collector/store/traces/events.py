@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import orjson
 
@@ -13,6 +14,7 @@ from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Store
 
 _RECENT_NS = 7 * 86_400 * 10**9  # how far back a response id is looked for
+_LAST_NS: WeakKeyDictionary[Store, dict[str, int]] = WeakKeyDictionary()
 
 
 class SpanEvent(NamedTuple):
@@ -28,13 +30,27 @@ class SpanEvent(NamedTuple):
 def add_events(store: Store, events: Sequence[SpanEvent]) -> None:
     now_ns = time.time_ns()
     rows = [{**event._asdict(), "received_ns": now_ns, "position": at} for at, event in enumerate(events)]
-    store.insert("span_events", rows)
+    try:
+        store.insert("span_events", rows)
+    finally:
+        _LAST_NS[store] = {}
+
+
+def last_event_ns(store: Store, project: str) -> int:
+    """Return when the project last got an event, or 0. Most never do, and an embedded store need not be asked again."""
+    known = {} if store.location.is_shared else _LAST_NS.setdefault(store, {})
+    if project not in known:
+        sql = "SELECT max(received_ns) AS last_ns FROM span_events WHERE project = {project:String}"
+        known[project] = store.query(sql, project=project)[0]["last_ns"]
+    return known[project]
 
 
 def events_of_spans(
     store: Store, project: str, trace_ids: Sequence[str]
 ) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """Return events in the form of a span's own and in the order in which they were sent, by trace id and span id."""
+    if not store.location.is_shared and not last_event_ns(store, project):
+        return {}
     rows = store.query(
         """
         SELECT trace_id, span_id, name, time_ns, attributes FROM span_events

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Collection
 from datetime import datetime, timedelta, timezone
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.arrivals import current_arrivals
 from spanloop_collector.store.traces.scores import scored_traces
-from spanloop_collector.store.traces.summary import summaries
+from spanloop_collector.store.traces.search import containing
+from spanloop_collector.store.traces.summaries import catch_up
+from spanloop_evals._data import text_of
 
-# A query by time looks this far outside its range for the other spans of the traces that it finds.
-MAX_SPREAD_NS = 7 * 86_400 * 10**9
 END_OF_TIME_NS = 2**63 - 1
+METADATA = "metadata."  # before a key of a trace's metadata, in a filter or a grouping
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
+_MOST_VALUES = 50
 
 
 class TraceFilter(BaseModel):
-    """Every field that is given must hold."""
+    """Every field that is given must hold. `metadata.KEY` may be given too, for any key of a trace's metadata."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -35,7 +36,15 @@ class TraceFilter(BaseModel):
     )
     session_id: str | None = None
     user_id: str | None = None
-    tag: str | None = None
+    tag: Annotated[list[str], BeforeValidator(lambda tag: [tag] if isinstance(tag, str) else tag or [])] = Field(
+        default_factory=list, max_length=_MOST_VALUES, description="Has this tag; repeat it to ask for several"
+    )
+    environment: str | None = None
+    model: str | None = Field(None, description="Called this model")
+    tool: str | None = Field(None, description="Called this tool")
+    metadata: dict[str, str] = Field(
+        default_factory=dict, max_length=_MOST_VALUES, description="In a URL, write metadata.KEY=VALUE"
+    )
     origin: Literal["production", "experiment", "judge"] | None = None
     min_duration_ms: float | None = None
     max_duration_ms: float | None = None
@@ -46,25 +55,36 @@ class TraceFilter(BaseModel):
     feedback: Literal["up", "down"] | None = None
     q: str | None = Field(None, max_length=200, description="Text in any span, in any letter case")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_metadata(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(nested := given.get("metadata") or {}, dict):
+            return given
+        dotted = {key.removeprefix(METADATA): value for key, value in given.items() if key.startswith(METADATA)}
+        if repeated := [key for key, value in dotted.items() if isinstance(value, list)]:
+            raise ValueError(f"give {METADATA}{repeated[0]} one value")
+        others = {key: value for key, value in given.items() if not key.startswith(METADATA)}
+        return others | {"metadata": {key: text_of(value) for key, value in (nested | dotted).items()}}
 
-# Each filter's exact condition on a summary, and a cheaper one that some arrival of a matching trace meets.
-_CONDITIONS: dict[str, tuple[str, str | None]] = {
-    "service": ("service = {service:String}", "has(tops.service, {service:String})"),
-    "version": ("version = {version:String}", "has(tops.version, {version:String})"),
-    "name": (
-        "(name = {name:String} OR agent_name = {name:String})",
-        "(has(tops.name, {name:String}) OR has(tops.agent_name, {name:String}))",
-    ),
-    "status": ("status = {status:String}", "({status:String} = 'ok' OR notEmpty(failed_ids))"),
-    "session_id": ("session_id = {session_id:String}", "session.value = {session_id:String}"),
-    "user_id": ("user_id = {user_id:String}", "user.value = {user_id:String}"),
-    "tag": ("has(tags, {tag:String})", "has(tags, {tag:String})"),
-    "origin": ("if(origin = '', 'production', origin) = {origin:String}", None),
-    "min_duration_ms": ("duration_ms >= {min_duration_ms:Float64}", None),
-    "max_duration_ms": ("duration_ms <= {max_duration_ms:Float64}", None),
-    "min_cost_usd": ("cost_usd >= {min_cost_usd:Float64}", None),
-    "max_cost_usd": ("cost_usd <= {max_cost_usd:Float64}", None),
+
+_CONDITIONS = {
+    **{
+        key: f"{key} = {{{key}:String}}"
+        for key in ("service", "version", "environment", "status", "session_id", "user_id")
+    },
+    "name": "(name = {name:String} OR agent_name = {name:String})",
+    "tag": "hasAll(tags, {tag:Array(String)})",
+    "model": "has(spans.model, {model:String})",
+    "tool": "has(spans.tool_name, {tool:String})",
+    "origin": "if(origin = '', 'production', origin) = {origin:String}",
+    "min_duration_ms": "duration_ms >= {min_duration_ms:Float64}",
+    "max_duration_ms": "duration_ms <= {max_duration_ms:Float64}",
+    "min_cost_usd": "cost_usd >= {min_cost_usd:Float64}",
+    "max_cost_usd": "cost_usd <= {max_cost_usd:Float64}",
 }
+
+# The current row of each of `{project}`'s traces. More conditions may follow, each after AND.
+CURRENT_TRACES = "traces FINAL WHERE project = {project:String} AND NOT moved"
 
 # One vote for each person and trace: their latest.
 FEEDBACK = """
@@ -82,64 +102,51 @@ def time_range(where: TraceFilter) -> tuple[int, int]:
     return to_ns(where.since) if where.since else 0, to_ns(where.until) if where.until else END_OF_TIME_NS
 
 
+def listed_between(low: str, high: str) -> str:
+    """Return the condition that a trace is listed from one time in nanoseconds up to another, given as SQL."""
+    seconds = f"listed_second BETWEEN intDiv({low}, 1000000000) AND intDiv({high}, 1000000000)"
+    return f"{seconds} AND at_ns >= {low} AND at_ns < {high}"
+
+
+def current_traces(store: Store, condition: str = "1", columns: str = "*") -> str:
+    """Return a query for `{project}`'s traces that meet a condition. It shows every span that has been acknowledged."""
+    catch_up(store)
+    return f"SELECT {columns} FROM {CURRENT_TRACES} AND {condition}"
+
+
 def matching(
-    store: Store, project: str, where: TraceFilter, window: tuple[int, int] | None = None, few: bool = False
+    store: Store,
+    project: str,
+    where: TraceFilter,
+    columns: str = "*",
+    window: tuple[int, int] | None = None,
+    without: Collection[str] = (),
 ) -> tuple[str, dict[str, Any]]:
-    """A query for the summaries of the matching traces, and its parameters.
+    """Return a query for the matching traces, which ends in its conditions, and its parameters.
 
-    A `window` in nanoseconds takes the place of the filter's own times. Where it holds `few` traces, they are
-    looked at one by one; otherwise each condition scans for its own matches first.
+    A `window` in nanoseconds takes the place of the filter's own times. It should hold few traces, since a search
+    then looks at each of them. The fields named in `without` are left for the caller to apply.
     """
+    catch_up(store)
     low, high = window or time_range(where)
-    given = where.model_dump(include=set(TraceFilter.model_fields) - {"since", "until"}, exclude_none=True)
-    parameters = {
-        **given,
-        "project": project,
-        "low": low,
-        "high": high,
-        "wide_low": max(low - MAX_SPREAD_NS, 0),
-        "wide_high": min(high + MAX_SPREAD_NS, END_OF_TIME_NS),
-    }
-    near = "listed_ns >= {wide_low:UInt64} AND listed_ns <= {wide_high:UInt64}"
-    within = "project = {project:String} AND listed_ns >= {low:UInt64} AND listed_ns < {high:UInt64}"
-    in_window = f"SELECT trace_id FROM arrivals WHERE {within}"
-
-    sets = [in_window] if (low, high) != (0, END_OF_TIME_NS) else []
-    sets += [
-        f"SELECT trace_id FROM arrivals WHERE project = {{project:String}} AND {near} AND {hint}"
-        for key, (_, hint) in _CONDITIONS.items()
-        if hint and key in given and not few
-    ]
+    given = where.model_dump(include=set(TraceFilter.model_fields) - {"since", "until"}, exclude_defaults=True)
+    parameters = {**given, "project": project, "low": low, "high": high}
+    listed = listed_between("{low:UInt64}", "{high:UInt64}")
+    conditions = [listed if (low, high) != (0, END_OF_TIME_NS) else "1"]
+    conditions += [sql for key, sql in _CONDITIONS.items() if key in given and key not in without]
+    for place, (key, value) in enumerate(where.metadata.items()):
+        conditions.append(f"metadata[{{key_{place}:String}}] = {{value_{place}:String}}")
+        parameters |= {f"key_{place}": key, f"value_{place}": value}
     if where.rule or where.outcome:
-        sets.append(scored_traces(bool(where.rule), bool(where.outcome)))
+        conditions.append(f"trace_id IN ({scored_traces(bool(where.rule), bool(where.outcome))})")
     if where.feedback:
-        sets.append(f"SELECT trace_id FROM ({FEEDBACK}) WHERE up = ({{feedback:String}} = 'up')")
-    condition = " AND ".join([near, *(f"trace_id IN ({ids})" for ids in sets)])
+        conditions.append(f"trace_id IN (SELECT trace_id FROM ({FEEDBACK}) WHERE up = ({{feedback:String}} = 'up'))")
     if where.q:
-        parameters["spellings"] = _spellings(where.q)
         # A span is listed at most an hour after its receipt, which rules out older partitions.
-        scope = "received_ns + 3600000000000 >= {wide_low:UInt64}" + (f" AND trace_id IN ({in_window})" if few else "")
-        arrivals = current_arrivals(store, parameters, condition, _contains(where.q), scope)
-    else:
-        arrivals = current_arrivals(store, parameters, condition)
-    exact = [condition for key, (condition, _) in _CONDITIONS.items() if key in given]
-    checks = " AND ".join(["at_ns >= {low:UInt64} AND at_ns < {high:UInt64}", *exact])
-    return f"SELECT * FROM ({summaries(arrivals)}) WHERE {checks}", parameters
-
-
-def _contains(text: str) -> str:
-    search = "multiSearchAnyCaseInsensitive" if text.isascii() else "multiSearchAnyCaseInsensitiveUTF8"
-    columns = ("name", "status_message", "attribute_values", "events")
-    found = [f"{search}({column}, {{spellings:Array(String)}})" for column in columns]
-    logged = f"project = {{project:String}} AND {search}(attributes, {{spellings:Array(String)}})"
-    return f"({' OR '.join(found)} OR trace_id IN (SELECT trace_id FROM span_events WHERE {logged}))"
-
-
-def _spellings(text: str) -> list[str]:
-    """Values are stored as JSON, and often hold JSON themselves, with or without \\u escapes."""
-
-    def escaped(text: str, ascii: bool = False) -> str:
-        return json.dumps(text, ensure_ascii=ascii)[1:-1]
-
-    once = [text, escaped(text), escaped(text, True), escaped(escaped(text)), escaped(escaped(text, True))]
-    return sorted({text, *map(escaped, once)})
+        scope = "received_ns + 3600000000000 >= {low:UInt64}"
+        if window:
+            scope += f" AND trace_id IN (SELECT trace_id FROM traces WHERE project = {{project:String}} AND {listed})"
+        found, searched = containing(store, project, where.q, scope)
+        conditions.append(found)
+        parameters |= searched
+    return f"SELECT {columns} FROM {CURRENT_TRACES} AND {' AND '.join(conditions)}", parameters

@@ -1,22 +1,38 @@
-"""Lists of traces, newest first."""
+"""Lists of traces."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.filters import TraceFilter, matching, time_range
+from spanloop_collector.store.traces.filters import (
+    END_OF_TIME_NS,
+    TraceFilter,
+    current_traces,
+    listed_between,
+    matching,
+    time_range,
+)
+from spanloop_collector.store.traces.previews import PREVIEW_COLUMNS, previews
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
-from spanloop_collector.store.traces.spans import get_traces
 
-Position = tuple[int, str]  # when a trace is listed, and its id
+Position = tuple[int, str]  # the value that a list is sorted by, and the trace's id
+Sort = Literal["newest", "duration", "cost", "tokens"]
+
+# Whole numbers, so that a cursor holds them exactly. The largest comes first.
+SORT_VALUES: dict[Sort, str] = {
+    "duration": "toUInt64(least(duration_ms * 1e6, 9e18))",
+    "cost": "toUInt64(least(ifNull(cost_usd, 0) * 1e9, 9e18))",
+    "tokens": "toUInt64(ifNull(input_tokens, 0) + ifNull(output_tokens, 0))",
+}
 
 _COLUMNS = (
-    "trace_id, at_ns, start_ns, name, service, version, session_id, user_id, tags, variants, origin, rootless, status,"
+    "start_ns, service, version, environment, session_id, user_id, tags, metadata, variants, origin, rootless, status,"
     " duration_ms, span_count, error_spans, llm_calls, input_tokens, output_tokens, cached_input_tokens, cost_usd"
 )
+_OPTIONAL = ("service", "version", "environment", "session_id", "user_id", "origin")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +40,16 @@ class ListedTrace:
     """A trace's figures, with its input, output, error and current scores."""
 
     trace_id: str
-    at_ns: int  # the time that it is listed by
+    sort_value: int
     start_ns: int
     name: str
     service: str | None
     version: str | None
+    environment: str | None
     session_id: str | None
     user_id: str | None
     tags: list[str]
+    metadata: dict[str, str]
     variants: dict[str, str]
     origin: str | None
     rootless: bool
@@ -49,74 +67,81 @@ class ListedTrace:
     question: Any
     answer: Any
     error: str | None
+    cut: bool
     scores: list[StoredScore]
 
     @property
     def position(self) -> Position:
-        return self.at_ns, self.trace_id
+        return self.sort_value, self.trace_id
 
 
 def list_traces(
-    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None = None
+    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None = None, sort: Sort = "newest"
 ) -> list[ListedTrace]:
-    """Return the newest matching traces."""
-    rows = _newest(store, project, where, limit, after, f"{_COLUMNS}, preview_span_ids")
-    span_ids = {row["trace_id"]: row.pop("preview_span_ids") for row in rows}
-    previews = get_traces(store, project, list(span_ids), only=span_ids)
-    scores = scores_of_traces(store, project, list(span_ids))
+    """Return the first matching traces in the given order."""
+    rows = _first(store, project, where, limit, after, sort, f"{PREVIEW_COLUMNS}, {_COLUMNS}")
+    told, scores = previews(store, project, rows), scores_of_traces(store, project, [row["trace_id"] for row in rows])
     found = []
     for row in rows:
-        if not (trace := previews.get(row["trace_id"])):  # absent only while it is being deleted
+        if not (preview := told.get(row["trace_id"])):  # absent only while it is being deleted
             continue
-        row |= {key: row[key] or None for key in ("service", "version", "session_id", "user_id", "origin")}
-        row |= {"variants": {test: arm for test, arm, *_ in row["variants"]}, "rootless": bool(row["rootless"])}
-        error = next((span.error for span in trace.spans if span.span_id == span_ids[trace.trace_id][0]), None)
-        its_scores = scores.get(trace.trace_id, [])
-        row |= {"input": trace.input, "output": trace.output, "question": trace.question, "answer": trace.answer}
-        found.append(ListedTrace(**row, error=error, scores=its_scores))
+        del row["preview_span_ids"], row["bytes"], row["row_version"]
+        row |= {key: row[key] or None for key in _OPTIONAL}
+        row |= {key: getattr(preview, key) for key in preview.__slots__}
+        row["variants"] = {test: arm for test, arm, *_ in reversed(row["variants"])}
+        found.append(ListedTrace(**row, scores=scores.get(row["trace_id"], [])))
     return found
 
 
 def find_trace_ids(store: Store, project: str, where: TraceFilter, limit: int) -> list[str]:
     """Return the ids of the newest matching traces. No payload is read, unless the filter searches text."""
-    return [row["trace_id"] for row in _newest(store, project, where, limit, None, "trace_id")]
+    return [row["trace_id"] for row in _first(store, project, where, limit, None, "newest", "trace_id")]
 
 
-def _newest(
-    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None, columns: str
+def _first(
+    store: Store, project: str, where: TraceFilter, limit: int, after: Position | None, sort: Sort, columns: str
 ) -> list[Row]:
-    low, high = time_range(where)
-    before_ns, before_id = after or (high, "")
+    before, before_id = after or (END_OF_TIME_NS, "")
+    value, order = SORT_VALUES.get(sort, "at_ns"), "sort_value DESC, trace_id DESC"
+    past = f"({value}, toString(trace_id)) < ({{before:UInt64}}, {{before_id:String}})"
+    if sort == "newest":
+        order = f"project DESC, listed_second DESC, {order}"
+        past += " AND listed_second <= intDiv({before:UInt64}, 1000000000)"
     found: list[Row] = []
-    for window, few in _windows(store, project, low, min(high, before_ns + 1), limit):
-        sql, parameters = matching(store, project, where, window, few)
+    for window in _windows(store, project, where, before, limit) if where.q and sort == "newest" else [None]:
+        sql, parameters = matching(store, project, where, f"{columns}, {value} AS sort_value", window)
         found += store.query(
-            f"SELECT {columns} FROM ({sql})"
-            " WHERE (at_ns, toString(trace_id)) < ({before_ns:UInt64}, {before_id:String})"
-            " ORDER BY at_ns DESC, trace_id DESC LIMIT {limit:UInt32}",
+            f"{sql} AND {past if before < END_OF_TIME_NS else 1} ORDER BY {order} LIMIT {{limit:UInt32}}",
             **parameters,
-            before_ns=before_ns,
+            before=before,
             before_id=before_id,
             limit=limit - len(found),
         )
-        if len(found) == limit:
+        if len(found) == limit or (window and window[0] == time_range(where)[0]):
             break
+        if window:
+            before, before_id = min((before, before_id), (window[0], ""))
     return found
 
 
-def _windows(store: Store, project: str, low: int, high: int, limit: int) -> Iterator[tuple[tuple[int, int], bool]]:
-    """Yield two short stretches of the newest arrivals, and then all the rest. Most pages fill from the first."""
-    for arrivals in (3 * limit, 3 * limit + 3000):
-        edge: list[Any] = store.query(
-            "SELECT listed_ns FROM arrivals WHERE project = {project:String} AND listed_ns >= {low:UInt64}"
-            " AND listed_ns < {high:UInt64} ORDER BY project DESC, listed_ns DESC LIMIT 1 OFFSET {arrivals:UInt32}",
+def _windows(
+    store: Store, project: str, where: TraceFilter, before_ns: int, limit: int
+) -> Iterator[tuple[int, int] | None]:
+    """Yield two short stretches of the newest traces, and then None for all the rest.
+
+    A search for a common word fills its page from the first, and so reads few spans.
+    """
+    low, high = time_range(where)
+    high = min(high, before_ns + 1)
+    for traces in (3 * limit, 3 * limit + 1000):
+        sql = current_traces(store, listed_between("{low:UInt64}", "{high:UInt64}"), "at_ns")
+        edge = store.query(
+            f"{sql} ORDER BY project DESC, listed_second DESC, at_ns DESC LIMIT 1 OFFSET {{traces:UInt32}}",
             project=project,
             low=low,
             high=high,
-            arrivals=arrivals,
+            traces=traces,
         )
-        yield (edge[0]["listed_ns"] if edge else low, high), True
-        if not edge:
-            return
-        high = edge[0]["listed_ns"]
-    yield (low, high), False
+        yield (edge[0]["at_ns"] if edge else low), high
+        high = edge[0]["at_ns"]
+    yield None

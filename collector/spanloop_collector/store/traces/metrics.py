@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.filters import FEEDBACK, TraceFilter, matching
+from spanloop_collector.store.traces.filters import FEEDBACK, METADATA, TraceFilter, matching
 from spanloop_evals.stats import wilson_interval
 
-GroupBy = Literal["service", "version", "name", "status", "session_id", "user_id", "tag", "model"]
+_COLUMN_GROUPS = ("service", "version", "environment", "name", "status", "session_id", "user_id")
+TRACE_GROUPS = (*_COLUMN_GROUPS, "tag", "model", "tool")
 
 MAX_ROWS = 10_000
 
@@ -73,17 +74,17 @@ def totals(store: Store, project: str, where: TraceFilter) -> TraceTotals:
 
 
 def series(
-    store: Store, project: str, where: TraceFilter, bucket_seconds: int | None = None, group_by: GroupBy | None = None
+    store: Store, project: str, where: TraceFilter, bucket_seconds: int | None = None, group_by: str | None = None
 ) -> list[TraceFigures]:
     """Return the figures of each bucket and group that has traces. Buckets are counted from the Unix epoch."""
-    sql, parameters = matching(store, project, where)
+    sql, parameters = _labelled(store, project, where, group_by)
     bucket = "intDiv(at_ns, {bucket_ns:UInt64}) * {bucket_ns:UInt64}" if bucket_seconds else "NULL"
     rows = store.query(
         f"""
         SELECT {bucket} AS start_ns, label AS group, count() AS traces, countIf(status = 'error') AS errors,
             quantilesExactInclusive(0.5, 0.95, 0.99)(duration_ms) AS latency, {_SUMS},
             countIf(traces.input_tokens IS NOT NULL AND NOT priced) AS unpriced_traces
-        FROM ({_labelled(sql, group_by)}) traces
+        FROM ({sql}) traces
         GROUP BY start_ns, group ORDER BY start_ns, traces DESC, group LIMIT {MAX_ROWS + 1}""",
         **parameters,
         bucket_ns=(bucket_seconds or 0) * 10**9,
@@ -111,15 +112,29 @@ def feedback_series(store: Store, project: str, where: TraceFilter, bucket_secon
     return [Votes(**row) for row in rows]
 
 
-def _labelled(traces: str, group_by: GroupBy | None) -> str:
+def trace_label(group_by: str) -> tuple[str, dict[str, Any]]:
+    """Return the SQL for a trace's group, and its parameters. A trace is in a group for each of its tags."""
+    if group_by.startswith(METADATA):
+        return "metadata[{group_key:String}]", {"group_key": group_by.removeprefix(METADATA)}
+    return {"tag": "arrayJoin(tags)", **{name: name for name in _COLUMN_GROUPS}}[group_by], {}
+
+
+def _labelled(store: Store, project: str, where: TraceFilter, group_by: str | None) -> tuple[str, dict[str, Any]]:
+    """Return a query with a row for each group that each matching trace is in."""
     shared = "at_ns, status, duration_ms"
     if group_by == "model":
         # A trace counts under each model that it called, with the usage of those calls alone.
-        usage = ", ".join(f"arrayReduce('sumOrNull', own.{key}) AS {key}" for key in _USAGE)
-        return f"""
-            WITH arrayFilter(c -> c.model = model, counted) AS own
-            SELECT {shared}, nullIf(model, '') AS label, {usage}, NOT has(own.cost_usd, NULL) AS priced
-            FROM ({traces}) ARRAY JOIN arrayDistinct(counted.model) AS model"""
-    label = "NULL" if group_by is None else f"nullIf({'arrayJoin(tags)' if group_by == 'tag' else group_by}, '')"
-    priced = "NOT has(counted.cost_usd, NULL) AS priced"
-    return f"SELECT {shared}, {label} AS label, {', '.join(_USAGE)}, {priced} FROM ({traces})"
+        own = {"label": "name", **{key: key for key in (*_USAGE, "priced")}}
+        arrays = ", ".join(f"models.{column} AS all_{name}" for name, column in own.items())
+        sql, parameters = matching(store, project, where, f"{shared}, {arrays}")
+        items = ", ".join(f"all_{name} AS {name}" for name in own if name != "label")
+        columns = f"{shared}, nullIf(model, '') AS label, {', '.join(_USAGE)}, priced"
+        return f"SELECT {columns} FROM ({sql}) ARRAY JOIN all_label AS model, {items}", parameters
+    label, bound = "''", dict[str, Any]()
+    if group_by == "tool":
+        label = "arrayJoin(arrayDistinct(arrayFilter(tool -> tool != '', spans.tool_name)))"
+    elif group_by:
+        label, bound = trace_label(group_by)
+    columns = f"{shared}, nullIf({label}, '') AS label, {', '.join(_USAGE)}, priced"
+    sql, parameters = matching(store, project, where, columns)
+    return sql, parameters | bound

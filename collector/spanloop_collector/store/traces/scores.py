@@ -101,12 +101,14 @@ def scores_of_traces(
     store: Store, project: str, trace_ids: Sequence[str], details: bool = False
 ) -> dict[str, list[StoredScore]]:
     """Current scores by trace id. A session's score is with its last trace."""
-    among = "trace_id IN {ids:Array(String)}"
-    scores = current(_same_subject(among), f"{SCORE_FIELDS}, details" if details else SCORE_FIELDS)
+    among, columns = "trace_id IN {ids:Array(String)}", f"{SCORE_FIELDS}, details" if details else SCORE_FIELDS
     found = defaultdict(list)
     for ids in batches(trace_ids):
-        sql = f"SELECT *, {_SCORE_ID} AS score_id FROM ({scores}) WHERE {among} ORDER BY rule, span_id"
-        for row in store.query(sql, project=project, ids=ids):
+        rows = store.query(current(among, f"{columns}, {_SCORE_ID} AS score_id"), project=project, ids=ids)
+        if any(row["level"] == "session" for row in rows):  # a later turn may have taken the score with it
+            sql = f"SELECT *, {_SCORE_ID} AS score_id FROM ({current(_same_subject(among), columns)}) WHERE {among}"
+            rows = store.query(sql, project=project, ids=ids)
+        for row in sorted(rows, key=lambda row: (row["rule"], row["span_id"])):
             found[row["trace_id"]].append(read_score(row))
     return dict(found)
 

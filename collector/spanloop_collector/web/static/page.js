@@ -81,6 +81,22 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// What a long page has folded away is fetched when it is unfolded. Without this script, a link leads to it.
+document.addEventListener(
+  "toggle",
+  async ({ target }) => {
+    const link = target.open && target.querySelector(":scope > a[data-fold]");
+    if (!link) return;
+    link.ariaBusy = "true";
+    try {
+      link.replaceWith(...(await fetchHtml(link.href)).querySelector("#fold").childNodes);
+    } catch {
+      link.ariaBusy = "false";
+    }
+  },
+  true,
+);
+
 // A filter's address holds only what was filled in, with its times in UTC, so that it means the same to everyone.
 for (const form of document.querySelectorAll("form:not([method=post])")) {
   const times = [...form.querySelectorAll("input[type=datetime-local]")];
@@ -90,7 +106,14 @@ for (const form of document.querySelectorAll("form:not([method=post])")) {
   }
   form.addEventListener("formdata", ({ formData }) => {
     for (const input of times) if (input.value) formData.set(input.name, new Date(input.value).toISOString());
-    for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+    const entries = [...formData];
+    for (const [name] of entries) formData.delete(name);
+    for (const [name, value] of entries) if (value !== "") formData.append(name, value);
+    if (formData.has("metadata_key") && formData.has("metadata_value")) {
+      formData.set(`metadata.${formData.get("metadata_key").trim()}`, formData.get("metadata_value"));
+      formData.delete("metadata_key");
+      formData.delete("metadata_value");
+    }
   });
 }
 

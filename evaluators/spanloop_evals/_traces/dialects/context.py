@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spanloop_evals._data import as_dict, as_list, canonical, dig, label, parse, under
+from spanloop_evals._data import as_dict, as_list, canonical, count, dig, label, parse, text_of, under
 from spanloop_evals._traces.raw import SpanFacts
 
 _APPLICATION_PREFIXES = ("traceloop.association.properties.", "ai.telemetry.metadata.", "ai.settings.context.")
@@ -27,7 +27,15 @@ _USER = (
     *(prefix + name for prefix in (*_APPLICATION_PREFIXES, "langsmith.metadata.") for name in _USER_NAMES),
 )
 _TAGS = ("spanloop.tags", "tag.tags", "langfuse.trace.tags", "ai.telemetry.metadata.tags")
-KEYS = frozenset((*_SESSION, *_USER, *_TAGS, "spanloop.variants", "spanloop.origin", "metadata"))
+_METADATA_PREFIXES = (*_APPLICATION_PREFIXES, "langfuse.trace.metadata.")
+_OURS = ("spanloop.variants", "spanloop.origin", "spanloop.metadata", "spanloop.trace.spans")
+KEYS = frozenset((*_SESSION, *_USER, *_TAGS, *_OURS, "metadata", "mcp.method.name", "langfuse.environment"))
+
+# Attributes of the span that an experiment puts around each turn of a trial. Production has no such span.
+RUN_ID = "spanloop.run.id"
+CASE_ID = "spanloop.case.id"
+TRIAL_INDEX = "spanloop.trial.index"
+
 _BOOKKEEPING = ("langgraph_", "checkpoint_", "ls_", "lc_")  # what LangChain adds to a run's metadata
 # Grouping on a placeholder would merge strangers' sessions.
 _PLACEHOLDERS = ("[Scrubbed due to", "[REDACTED]", "__REDACTED__")
@@ -54,6 +62,13 @@ def read_context(attributes: dict[str, Any], facts: SpanFacts) -> None:
         )
     if "spanloop.origin" in present:
         facts.origin = label(attributes["spanloop.origin"])
+        if CASE_ID in attributes:
+            facts.trial = text_of(attributes.get(RUN_ID)), text_of(attributes[CASE_ID])
+    if "langfuse.environment" in present:
+        facts.environment = facts.environment or label(attributes["langfuse.environment"])
+    if "spanloop.trace.spans" in present:
+        facts.trace_spans = count(attributes["spanloop.trace.spans"])
+    facts.is_mcp, facts.has_own_metadata = "mcp.method.name" in present, "spanloop.metadata" in present
 
 
 def _identity(attributes: dict[str, Any], present: frozenset[str], keys: tuple[str, ...]) -> str | None:
@@ -64,9 +79,15 @@ def _identity(attributes: dict[str, Any], present: frozenset[str], keys: tuple[s
     return None
 
 
+def may_have_metadata(attributes: dict[str, Any]) -> bool:
+    """Tell quickly whether `read_metadata` could find any. Most spans have none."""
+    keys = "".join(attributes)
+    return "metadata" in keys or ".properties." in keys or ".context." in keys
+
+
 def read_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     given = as_dict(attributes.get("metadata"))
     metadata = {key: value for key, value in given.items() if not key.startswith(_BOOKKEEPING)}
-    for prefix in (*_APPLICATION_PREFIXES, "langfuse.trace.metadata."):
+    for prefix in _METADATA_PREFIXES:
         metadata |= under(attributes, prefix)
     return metadata | as_dict(attributes.get("spanloop.metadata"))

@@ -22,8 +22,7 @@ _LANGCHAIN_STATE = {"input", "intermediate_steps", "chat_history"}  # which its 
 def question_and_answer(top: Span, spans: list[Span]) -> tuple[Any, Any]:
     """Return the question and the answer.
 
-    Of `spans`, which are in order of start, only those that a list page fetches are looked at.
-    They are the first step, the first two agents, and the first two and last three model calls.
+    Of `spans`, which are in order of start, only those that `Outline.preview_span_ids` names are looked at.
     """
     calls = [span for span in spans if span.kind == "llm"]
     agents = [span for span in spans if span.kind == "agent"][:2]
@@ -48,6 +47,13 @@ def question_and_answer(top: Span, spans: list[Span]) -> tuple[Any, Any]:
             return question, answer
     last = next((span for span in reversed(calls[-3:]) if span.output is not None or span.error), None)
     return question, last and _answer(last)
+
+
+def speaks_for_trace(top: Span) -> bool:
+    """Tell whether the top span's own question and answer are the trace's, whatever its other spans hold."""
+    is_plain = "spanloop.input" in top.attributes or not isinstance(top.input, dict)
+    has_answer = top.error is not None or _joined_stream(_answer(top)) is not None
+    return is_plain and _question(top) is not None and has_answer and not is_object_repr(top.output)
 
 
 def _is_framework_state(span: Span, asked: Any) -> bool:

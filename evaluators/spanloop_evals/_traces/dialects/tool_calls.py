@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Container
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -21,36 +21,30 @@ from spanloop_evals._data import (
     text_of,
 )
 from spanloop_evals._traces.dialects.messages import unwrap_result
-from spanloop_evals._traces.dialects.sdk import is_ours
 from spanloop_evals._traces.model import Span, ToolCall, Trace
-from spanloop_evals._traces.raw import RawSpan
-from spanloop_evals._traces.repeats import same_calls
 
 
-def executed_calls(spans: list[Span], raws: Mapping[str, RawSpan]) -> list[ToolCall]:
-    """Return the tool calls that ran.
+def executed_calls(spans: list[Span], calls: list[list[Span]], exact: Container[str]) -> list[ToolCall]:
+    """Return the tool calls that ran, given the spans of each, and the ids of the spans that our decorators made.
 
     This also completes the arguments, the result and the call id of the tool spans themselves.
     """
     requests = _Requests(spans)
-    producers = {span_id: (raw.scope.get("name"), raw.otel_kind) for span_id, raw in raws.items()}
     # Logfire does not mark tools. A function that ran with the very name and arguments that were asked for is one.
-    calls = same_calls(spans, producers) or [
-        [span] for span in spans if span.kind == "step" and requests.has(span.name, span.input)
-    ]
-    executed = [_executed_call(call, raws, requests) for call in calls]
+    calls = calls or [[span] for span in spans if span.kind == "step" and requests.has(span.name, span.input)]
+    executed = [_executed_call(call, exact, requests) for call in calls]
     if not requests.hosted:
         return executed
     order = {span.span_id: at for at, span in enumerate(spans)}
     return sorted([*executed, *requests.hosted], key=lambda call: order[call.span_id or ""])
 
 
-def _executed_call(spans: list[Span], raws: Mapping[str, RawSpan], requests: _Requests) -> ToolCall:
+def _executed_call(spans: list[Span], exact: Container[str], requests: _Requests) -> ToolCall:
     """Return the call that these spans, outermost first, all describe."""
     name = spans[0].tool_name or spans[0].name
     # A decorator records exactly what the function got and gave. Further out, frameworks add envelopes.
-    span = min(reversed(spans), key=lambda span: (not is_ours(raws[span.span_id]), span.input is None))
-    is_exact = is_ours(raws[span.span_id])
+    span = min(reversed(spans), key=lambda span: (span.span_id not in exact, span.input is None))
+    is_exact = span.span_id in exact
     for other in spans:
         other.same_call_as = None if other is span else span.span_id
     span.tool_call_id = next((each.tool_call_id for each in spans if each.tool_call_id), None)

@@ -1,1 +1,1 @@
-"""The tables of format 1. Released definitions never change: a change is a new migration."""
+"""The tables of each format. A released definition never changes: a change is a step of a new format."""

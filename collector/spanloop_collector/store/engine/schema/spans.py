@@ -1,4 +1,4 @@
-"""Spans by trace id, and the arrivals that find them by time."""
+"""Spans and feedback. Format 1 also had `arrivals`, which is declared here so that its backups can be restored."""
 
 from __future__ import annotations
 
@@ -161,26 +161,6 @@ FEEDBACK = Table(
     """,
     order_by="project, trace_id, feedback_id",
     partition_by=month_of("received_ns"),
-    shard_by="cityHash64(trace_id)",
-)
-
-# A resent event is a second row with the same event_id.
-SPAN_EVENTS = Table(
-    "span_events",
-    """
-    project LowCardinality(String),
-    trace_id FixedString(32) CODEC(ZSTD(1)),
-    span_id FixedString(16) CODEC(ZSTD(1)),
-    event_id String,
-    time_ns UInt64,
-    received_ns UInt64,
-    position UInt32,
-    name LowCardinality(String),
-    attributes String CODEC(ZSTD(1))
-    """,
-    order_by="project, trace_id, span_id",
-    partition_by=SPANS.partition_by,
-    settings="index_granularity = 256, min_bytes_for_wide_part = 134217728",
     shard_by="cityHash64(trace_id)",
 )
 

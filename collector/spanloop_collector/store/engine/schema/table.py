@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # The engine syncs nothing by default, and a merge deletes the synced parts that it replaces.
 DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
@@ -16,9 +16,11 @@ class Table:
     partition_by: str | None = None
     settings: str | None = None
     shard_by: str | None = None  # on a cluster; without it, every node holds the whole table
+    replacing: str | None = None  # rows with one key become one: that with the highest of this column
 
     def create(self) -> str:
-        return f"CREATE TABLE IF NOT EXISTS {self.name} {self.definition('MergeTree')}"
+        engine = f"ReplacingMergeTree({self.replacing})" if self.replacing else "MergeTree"
+        return f"CREATE TABLE IF NOT EXISTS {self.name} {self.definition(engine)}"
 
     def definition(self, engine: str) -> str:
         """Return the DDL that follows the table's name. It ends in a list of settings."""
@@ -45,6 +47,38 @@ class View:
     def definition(self, source: str, target: str) -> str:
         """Return the DDL that follows the view's name, given the tables that hold the rows."""
         return f"TO {target} AS {self.select.format(source=source)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Addition:
+    """Columns and skip indexes that a later format gives a table. Its stored rows are not rewritten."""
+
+    table: str
+    columns: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()
+    since_version: str | None = None  # an older server goes without
+
+    def added_to(self, table: Table) -> Table:
+        parts = [table.columns, *self.columns, *(f"INDEX {index}" for index in self.indexes)]
+        return replace(table, columns=", ".join(parts))
+
+    @property
+    def column_changes(self) -> list[str]:
+        return [f"ADD COLUMN IF NOT EXISTS {column}" for column in self.columns]
+
+    @property
+    def index_changes(self) -> list[str]:
+        return [f"ADD INDEX IF NOT EXISTS {index}" for index in self.indexes]
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """A table or view that a later format does without."""
+
+    of: Table | View
+
+
+Step = Table | View | Addition | Removal
 
 
 def month_of(column: str) -> str:

@@ -11,9 +11,18 @@ from spanloop_collector.store.engine.address import parse_address
 from spanloop_collector.store.engine.cluster import Cluster
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.engine.location import Embedded
-from spanloop_collector.store.engine.migrations import FORMAT, migrate, stored_format
 from spanloop_collector.store.engine.remote import Server, ServerStore
+from spanloop_collector.store.engine.schema.formats import FORMAT
 from spanloop_collector.store.engine.snapshots import OwnedStore
+from spanloop_collector.store.migrations import migrate, stored_format
+from spanloop_collector.store.traces.rebuilding import recover
+from spanloop_collector.store.traces.summaries import finish
+
+
+class _EmbeddedStore(OwnedStore):
+    def close(self) -> None:
+        finish(self)
+        super().close()
 
 
 def open_store(data: Path, clickhouse: str | None = None, database: str = DEFAULT_DATABASE) -> Store:
@@ -49,12 +58,13 @@ def restore_marker(data: Path, database: str) -> Path:
 
 
 def _open_embedded(data: Path, database: str) -> Store:
-    store = OwnedStore(Embedded(data, database))
+    store = _EmbeddedStore(Embedded(data, database))
     with ExitStack() as undo:
         undo.callback(store.close)
         if restore_marker(data, database).exists():
             raise StoreError(f"a restore into {data} did not finish: run `spanloop restore` again")
         migrate(store)
+        recover(store)
         store.answer_requests()
         undo.pop_all()
     return store
