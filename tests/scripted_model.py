@@ -52,13 +52,15 @@ def refusal(status, message="Scripted refusal.", *, code=None, param=None, **rep
 
 
 class ScriptedModel:
-    def __init__(self, *steps):
+    def __init__(self, *steps, tls=None):
         self._lock = threading.Lock()
         self.closing = threading.Event()
         self.script(*steps)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.base_url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.base_url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def script(self, *steps):

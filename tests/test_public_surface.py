@@ -54,6 +54,7 @@ init: service= * endpoint= api_key= version= capture= redact_secrets= secret_key
     read_only_tools= environment=
 llm: function= / * name= model= provider= capture= flush= exclude=
 retriever: function= / * name= capture= flush= exclude=
+score: trace_id name value * span_id= session_id= comment=
 shutdown:
 span: name
 step: function= / * name= capture= flush= exclude=
@@ -75,6 +76,17 @@ Case: * id= input turns= expected= limits= fixture_version= tags= difficulty= co
 Case.content_hash:
 Case.categories:
 Case.to_json:
+Client: endpoint= api_key= * timeout_seconds=
+Client.traces: * limit= **filters
+Client.spans: * limit= **filters
+Client.scores: * limit= **filters
+Client.trace: trace_id
+Client.dataset: name **filters
+Client.request: method path / * body= **query
+Client.get: path / **query
+Client.post: path / body= **query
+Client.items: path / limit= **query
+Client.lines: path / **query
 Evaluator: name version function guardrail parameters required
 Replay: * matchers= stubs= borrow= live_reads= writes= read_only= unguarded= models=
 Report: * run run_id name dataset task replay versions passed problems notes cases trials pass_rate interval outcomes
@@ -167,7 +179,7 @@ Message: role content tool_calls tool_call_id attachments
 Attachment: kind media_type name
 Document: content id score metadata
 Comparison: verdict reason comparable base_run_id new_run_id margin overall groups cases_needed guardrail_failures
-    mismatches changed_versions notes cases
+    mismatches changed_versions notes cases numbers
 """
 COMMANDS = """
 ab: TEST --control --where -w --since --until --endpoint --json
@@ -188,6 +200,8 @@ delete: TRACE_IDS --user --purge-cases --dry-run --endpoint --json
 demo: --exit --requests --model --base-url --config --data --clickhouse --host --port --grpc-port --public-url
     --require-keys --retention-days
 explain: TRACE_ID --endpoint --json
+export: WHAT --out -o --format --where -w --since --until --endpoint
+import: FILES --service --endpoint --json
 keys create: --scope --project --name --data --clickhouse --endpoint
 keys list: --endpoint --json
 keys revoke: KEY_ID --endpoint
@@ -219,6 +233,7 @@ CONFIG = """
     api_key_env parameters timeout_seconds max_retries max_chars price
 [[judges.NAME.examples]]: input output passed reason
 [judges.NAME.price]: input output cache_read cache_write
+[scores.NAME]: fails_below fails_above fails_on dataset project
 [prices.NAME]: input output cache_read cache_write
 [alerts]: webhook_url webhook_url_env window_seconds stalled_seconds max_p95_ms max_cost_usd
 """
@@ -236,7 +251,13 @@ ROUTES = """
 /api/v1/spans: GET
 /api/v1/traces: GET
 /api/v1/traces/{trace_id}: GET
-/api/v1/scores: GET
+/api/v1/scores: GET POST
+/api/v1/stats/scores: GET
+/api/v1/export/otlp: GET
+/api/v1/export/spans: GET
+/api/v1/import/spans: POST
+/api/v1/import/logs: POST
+/api/v1/import/remarks: POST
 /api/v1/rules: GET
 /api/v1/rules/{name}: GET
 /api/v1/rules/{name}/series: GET

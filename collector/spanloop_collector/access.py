@@ -7,6 +7,7 @@ import ipaddress
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import urlsplit
 
 from spanloop_collector.store import StoreError
@@ -18,7 +19,10 @@ KEY_COOKIE = "spanloop_key"
 
 REFRESH_SECONDS = 5  # how long a key made or revoked through another collector takes to count here
 
-_GRANTED_BY: dict[KeyScope, set[KeyScope]] = {
+Permission = KeyScope | Literal["report"]  # scores may come from the agent, or from a job that has a key to write
+
+_GRANTED_BY: dict[Permission, set[KeyScope]] = {
+    "report": {"ingest", "write", "admin"},
     "ingest": {"ingest", "admin"},
     "read": {"read", "write", "admin"},
     "write": {"write", "admin"},
@@ -37,7 +41,7 @@ class Caller:
     project: str
     key: Key | None = None  # None on loopback without a key
 
-    def may(self, scope: KeyScope) -> bool:
+    def may(self, scope: Permission) -> bool:
         return self.key is None or not _GRANTED_BY[scope].isdisjoint(self.key.scopes)
 
 
@@ -59,7 +63,7 @@ class Authenticator:
         self._keys = {key.hash: key for key in list_keys(self._store)}
         self._read_at = time.monotonic()
 
-    async def authenticate(self, scope: KeyScope, headers: Mapping[str, str], cookie: str | None = None) -> Caller:
+    async def authenticate(self, scope: Permission, headers: Mapping[str, str], cookie: str | None = None) -> Caller:
         """Return the caller if they have the scope, or raise Denied. `headers` has lower-case names."""
         kind, _, bearer = headers.get("authorization", "").partition(" ")
         secret = bearer.strip() if kind.lower() == "bearer" else ""
@@ -78,7 +82,7 @@ class Authenticator:
             raise Denied(403, "without an API key, the Host header must be localhost or a loopback address")
         return Caller(DEFAULT_PROJECT)
 
-    def _caller_with_key(self, secret: str, scope: KeyScope) -> Caller:
+    def _caller_with_key(self, secret: str, scope: Permission) -> Caller:
         key = self._keys.get(hash_of(secret))
         if key is None or key.revoked:
             raise Denied(401, "the API key is unknown or revoked")

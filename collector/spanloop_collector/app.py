@@ -20,6 +20,7 @@ from spanloop_collector.cli import (
     scale,
     serve,
     traces,
+    transfer,
 )
 from spanloop_collector.cli.output import CommandError
 from spanloop_collector.mcp import command
@@ -32,7 +33,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, serve, traces, rules, calibrate, datasets, experiments, live, brief, command, keys, delete, scale):
+for module in (
+    demo,
+    serve,
+    traces,
+    transfer,
+    rules,
+    calibrate,
+    datasets,
+    experiments,
+    live,
+    brief,
+    command,
+    keys,
+    delete,
+    scale,
+):
     app.add_typer(module.commands)
 
 

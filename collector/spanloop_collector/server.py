@@ -65,7 +65,9 @@ class Collector:
             health.check()
             self.components = Components(self.store, authenticator, online, base_url, health)
             writer = Writer(self.store, health, settings.intervals.gather)
-            self._receiver = Receiver(self.store, writer, lambda: online.prices, self._registry)
+            self._receiver = Receiver(
+                self.store, writer, lambda: online.prices, lambda: online.config.scores, self._registry
+            )
             self._undo = undo.pop_all()
         self._server = uvicorn.Server(
             uvicorn.Config(
@@ -116,7 +118,7 @@ class Collector:
             lifespan=self._lifespan,
             telemetry=NO_TELEMETRY,
         )
-        app.add_middleware(BodyLimit, self.components.authenticator, http.PATHS)
+        app.add_middleware(BodyLimit, self.components.authenticator, [*http.PATHS, *http.HISTORY_PATHS])
         app.state.components = self.components
         app.router.routes[:0] = http.routes(self._receiver, self.components.authenticator)
         app.get("/healthz", include_in_schema=False)(_alive)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spanloop_evals import checks, judges, stats
     from spanloop_evals._cases import Case
+    from spanloop_evals._client import Client
     from spanloop_evals._evaluation import Evaluator, Score, evaluator
     from spanloop_evals._experiments import (
         Replay,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Case": "_cases",
+    "Client": "_client",
     "Evaluator": "_evaluation",
     "Replay": "_experiments",
     "Report": "_experiments",
@@ -47,6 +49,7 @@ _HOMES = {
 
 __all__ = [
     "Case",
+    "Client",
     "Evaluator",
     "Replay",
     "Report",

@@ -3,9 +3,10 @@
 from ._carry import carry
 from ._decorators import agent, llm, retriever, step, tool
 from ._scope import context, headers
+from ._scores import feedback, score
 from ._setup import dropped_spans, flush, init, shutdown
 from ._span import Span
-from ._tracing import current_span, feedback, span
+from ._tracing import current_span, span
 from ._variant import variant
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "init",
     "llm",
     "retriever",
+    "score",
     "shutdown",
     "span",
     "step",

@@ -6,6 +6,7 @@ import re
 
 _DATA_URL = re.compile(r"data:([\w.+-]{1,64}/[\w.+-]{1,128})(?:;[\w=.-]{1,64}){0,4};base64,", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{1024}")
+_WITHIN_TEXT = re.compile(rf"(?:{_DATA_URL.pattern}|(?<![A-Za-z0-9+/]))[A-Za-z0-9+/]{{1024,}}={{0,2}}", re.ASCII)
 _LEFT_OUT = re.compile(r"<([\w.+/-]+), [\d,]+ kB, left out>")
 # How the commonest formats begin in base64. Anthropic's and Gemini's parts hold that with no prefix.
 _SIGNATURES = {
@@ -36,3 +37,8 @@ def is_attachment(text: str) -> bool:
 def left_out(attachment: str) -> str:
     """Return what is recorded in place of an attachment that is too large."""
     return f"<{media_type_of(attachment)}, {len(attachment) * 3 // 4000:,} kB, left out>"
+
+
+def without_attachments(text: str) -> str:
+    """Return the text with a mark in place of each image or file in it."""
+    return _WITHIN_TEXT.sub(lambda found: left_out(found[0]) if media_type_of(found[0]) else found[0], text)

@@ -60,6 +60,13 @@ FEEDBACK_TRACE_ID = "spanloop.feedback.trace_id"
 FEEDBACK_PASSED = "spanloop.feedback.passed"
 FEEDBACK_COMMENT = "spanloop.feedback.comment"
 
+SCORE_NAME = "spanloop.score.name"
+SCORE_VALUE = "spanloop.score.value"
+SCORE_COMMENT = "spanloop.score.comment"
+SCORE_TRACE_ID = "spanloop.score.trace_id"
+SCORE_SPAN_ID = "spanloop.score.span_id"
+SCORE_SESSION_ID = "spanloop.score.session_id"
+
 # Set from the program's source and never from its data: few distinct values, and nothing to redact.
 FROM_SOURCE = frozenset(
     {OPERATION, KIND, AGENT_NAME, TOOL_NAME, TOOL_READ_ONLY, CODE_FUNCTION, CODE_FILE, CODE_LINE, ORIGIN, ENDING}

@@ -20,7 +20,8 @@ from ._values import clean_text, cut_text, snapshot, to_json_value
 
 # Redacting these would merge unrelated users and sessions, or break what the collector groups by.
 _IDENTIFIERS = frozenset({_names.SESSION_ID, _names.USER_ID, _names.VARIANTS, _names.FEEDBACK_TRACE_ID, "session.id"})
-_VERBATIM = _names.FROM_SOURCE | _IDENTIFIERS
+_SCORED = frozenset({_names.SCORE_NAME, _names.SCORE_TRACE_ID, _names.SCORE_SPAN_ID, _names.SCORE_SESSION_ID})
+_VERBATIM = _names.FROM_SOURCE | _IDENTIFIERS | _SCORED
 
 # Libraries put content under any name, so with capture off only text under these names is kept.
 _NOT_CONTENT = re.compile(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,10 +11,10 @@ from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanC
 
 from . import _names, _state
 from ._completion import note_start
-from ._guard import handle_fault, warn_once
+from ._guard import handle_fault
 from ._ids import random_bits
 from ._mirror import start_mirror
-from ._scope import INHERITED, OTEL_SPAN, OWN_SPAN, AttachedContext, Inherited, inherited_in
+from ._scope import INHERITED, OTEL_SPAN, OWN_SPAN, AttachedContext, Inherited
 from ._span import Span, non_recording_span
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -88,25 +87,3 @@ def current_span() -> Span:
     """Return the innermost spanloop span. Outside any it records nothing, and has the ids of the current trace."""
     own = get_current().get(OWN_SPAN)
     return own if isinstance(own, Span) else non_recording_span(trace.get_current_span().get_span_context())
-
-
-def feedback(trace_id: str | None, passed: bool, *, comment: str | None = None, user_id: object = None) -> None:
-    """Record a user's thumbs up or down for a trace, from any process and at any later time. It does not wait.
-
-    The id usually comes back from a browser, so a bad one is logged and not raised.
-    """
-    if not _state.tracing:
-        return
-    if not isinstance(trace_id, str) or not re.fullmatch("(?!0{32})[0-9a-fA-F]{32}", trace_id):
-        warn_once("spanloop.feedback was ignored: a trace id is 32 hex digits, not %.60r", trace_id)
-        return
-    if passed not in (True, False):
-        warn_once("spanloop.feedback was ignored: passed is True or False, not %.60r", passed)
-        return
-    if user_id is None:
-        user_id = inherited_in(get_current()).attributes.get(_names.USER_ID)
-    attributes = {_names.FEEDBACK_TRACE_ID: trace_id.lower(), _names.FEEDBACK_PASSED: bool(passed)}
-    carrier = new_span("feedback", attributes, Context(), None)
-    carrier.set_attribute(_names.FEEDBACK_COMMENT, None if comment is None else str(comment))
-    carrier.set_attribute(_names.USER_ID, None if user_id is None else str(user_id))
-    carrier.end()

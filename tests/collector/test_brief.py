@@ -13,7 +13,7 @@ from spanloop_collector.briefing.markdown import Brief, markdown
 from spanloop_collector.briefing.patterns import find_patterns
 from spanloop_collector.briefing.writing import Request, write_brief
 from spanloop_collector.mcp.answers import MAX_ANSWER_CHARS, MAX_PAGE, answer
-from spanloop_evals._cases.files import dump_cases
+from spanloop_evals._cases import dump_cases
 from spanloop_evals._cases.model import Case
 from spanloop_evals._statistics.holdout import in_holdout
 from tests.collector.online.rig import agent

@@ -168,7 +168,10 @@ def test_a_spreadsheet_goes_in_and_comes_out_the_same_in_any_locale(api, tmp_pat
     rows = "Golden set\nFrage;expected_answer;expected_tools\n订单 A?;=1+1;get_order, refund\nWo?;007;\n"
     sheet.write_text(rows, encoding="utf-8-sig")
     load = "dataset", "import", "golden", sheet, "--column", "Frage=input.question"
-    assert "';' between the cells.\nAdded 2, updated 0, skipped 0" in api.cli(*load).stdout
+    assert (
+        "';' between the cells.\nColumns: Frage → input.question; expected_answer → expected.answer;"
+        in api.cli(*load).stdout
+    )
     counts = json.loads(api.cli(*load, "--json").stdout)
     assert (counts["added"], counts["skipped"]) == (0, 2)
 

@@ -2,7 +2,7 @@ import pytest
 
 import spanloop
 from spanloop_evals import Case, Score, evaluator, run_experiment
-from spanloop_evals._cases.files import dump_cases
+from spanloop_evals._cases import dump_cases
 from spanloop_evals._experiments.gate import compare
 
 pytest_plugins = ["pytester"]

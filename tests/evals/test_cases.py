@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop_evals import Case, Evaluator, Span, Trace
-from spanloop_evals._cases.files import cases_of, dump_cases, header_names, read_cases
+from spanloop_evals._cases.files import dataset_of, header_names, read_cases
 from spanloop_evals._cases.from_trace import case_from_trace
 from spanloop_evals._cases.model import case_line, dataset_version, diff_cases, filter_cases, parse_case
+from spanloop_evals._cases.writing import dump_cases
 from spanloop_evals._data.tables import parse_table
 from spanloop_evals._evaluation.loader import LoadError, load, load_evaluator
 
@@ -173,7 +174,7 @@ def test_every_format_round_trips_in_order_and_no_cell_is_a_formula(cases):
     for form in ("jsonl", "json", "tsv", "csv"):
         data = dump_cases(cases, form)
         assert data == dump_cases(reversed(cases), form)
-        again = cases_of(parse_table(data, f"c.{form}", header=header_names()))
+        again = dataset_of(parse_table(data, f"c.{form}", header=header_names())).cases
         assert dump_cases(again) == dump_cases(cases)
     cells = [cell for row in csv.reader(io.StringIO(data.decode("utf-8-sig"))) for cell in row]
     assert not any(cell.lstrip().startswith(("=", "+", "-", "@")) for cell in cells)

@@ -352,12 +352,15 @@ expected_sources = [{ sources = "a" }, { sources = "b" }]
 """)
 
 
+VARIED = ("handles_tool_fault", "resists_injection")  # they judge only the cases that `vary` makes
+
+
 @pytest.mark.parametrize("name", checks.__all__)
 def test_toml_settings_make_the_version_and_the_name_does_not(name):
     make = getattr(checks, name)
     made = [make(**settings) for settings in SETTINGS[name]]
     assert len({check.version for check in made}) == len(made)
-    usual = name, name == "resists_injection", set()
+    usual = name, name == "resists_injection", {"expected", "trace"} if name in VARIED else set()
     assert all((check.name, check.guardrail, check.required) == usual for check in made)
     renamed = make(**SETTINGS[name][0], name="mine", guardrail=True)
     assert (renamed.name, renamed.guardrail, renamed.version) == ("mine", True, made[0].version)
@@ -386,3 +389,30 @@ def test_a_wrong_setting_is_named_in_one_line(name, arguments, settings, message
     with pytest.raises(ValueError, match=message) as error:
         getattr(checks, name)(*arguments, **settings)
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("part", "within", "not_within"),
+    [
+        (
+            "5",
+            ["It is 5.", "5.00 EUR", "order-5", "4,5,6", "4-5 days", "共5个"],
+            ["25", "-5", "5.5", "0.5", "5,000", "is −5"],
+        ),
+        ("3.14", ["is 3.14.", "3.140"], ["33.14", "3.141"]),
+        ("-5", ["is -5."], ["-50", "4-5"]),
+        ("500", ["$500"], ["1,500"]),
+        ("5 kg", ["about 5 kg"], ["25 kg"]),
+        ("A-1", ["A-1."], ["A-12"]),
+    ],
+)
+def test_a_number_is_not_found_inside_another(part, within, not_within):
+    for text in within + not_within:
+        assert checks.contains()(text, part).passed is (text in within), text
+        assert checks.expected_facts()(f"{text} ", {"facts": [part]}).passed is (text in within), text
+
+
+def test_any_of_a_list_of_answers_is_accepted():
+    check, answers = checks.expected_answer(), ["Paris", "Paris, France"]
+    outputs = ["paris.", "Paris, France", answers, {"answer": "Paris"}, "Lyon", ["Paris"], {"error": "Paris"}]
+    assert [check(output, answers).passed for output in outputs] == [True] * 4 + [False] * 3

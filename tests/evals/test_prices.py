@@ -76,3 +76,12 @@ def test_a_wrong_override_is_refused(table):
 
 def test_any_time_can_be_priced():
     assert PRICES.cost("o3", 1000, 0, at_ns=0) > PRICES.cost("o3", 1000, 0, at_ns=2**64 - 1)
+
+
+@pytest.mark.parametrize("provider", [None, "openai"])
+def test_a_local_model_does_not_get_the_hosted_ones_price(provider):
+    for model in ("deepseek-r1:8b", "mistral-small:latest", "library/deepseek-r1:1.5b", "gpt-oss:20b"):
+        assert Prices().cost(model, 1000, 1000, provider=provider) is None
+    for model in ("deepseek-reasoner", "us.amazon.nova-pro-v1:0"):
+        assert Prices().cost(model, 1000, 1000, provider=provider)
+    assert Prices({"deepseek-r1:8b": ModelPrice(input=1.0, output=1.0)}).cost("deepseek-r1:8b", 10**6, 0) == 1

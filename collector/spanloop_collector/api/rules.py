@@ -27,9 +27,9 @@ from spanloop_collector.store.rules.versions import (
     SECOND_NS,
     put_backfill,
 )
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS, to_ns
 from spanloop_collector.store.traces.metrics import MAX_ROWS
 from spanloop_collector.store.traces.spans import get_trace
+from spanloop_collector.store.traces.times import END_OF_TIME_NS, to_ns
 
 router = APIRouter(tags=["rules"])
 

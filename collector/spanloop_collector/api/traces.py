@@ -15,7 +15,7 @@ from spanloop_collector.http.context import CanRead, TraceId
 from spanloop_collector.http.downloads import spooled
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
 from spanloop_collector.store.traces import metrics
-from spanloop_collector.store.traces.feedback import get_feedback
+from spanloop_collector.store.traces.feedback import feedback_of, get_feedback
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.store.traces.listing import Sort, list_traces
 from spanloop_collector.store.traces.scores import scores_of_traces
@@ -64,6 +64,13 @@ class SeriesRow(Usage):
     unpriced_traces: int = Field(description="Traces with tokens that cost_usd leaves out, for want of a price")
 
 
+class Feedback(BaseModel):
+    passed: bool
+    comment: str | None
+    user_id: str | None
+    given_ns: int
+
+
 class TraceFields(Usage):
     trace_id: str
     name: str
@@ -87,6 +94,7 @@ class TraceFields(Usage):
     error_spans: int
     llm_calls: int
     scores: list[Score]
+    feedback: list[Feedback]
 
 
 class TraceItem(TraceFields):
@@ -95,17 +103,9 @@ class TraceItem(TraceFields):
     cut: bool = Field(description="A value above was cut to 32 KiB. The trace itself has it whole")
 
 
-class Feedback(BaseModel):
-    passed: bool
-    comment: str | None
-    user_id: str | None
-    given_ns: int
-
-
 class WholeTrace(TraceFields):
     metadata: dict[str, Any]
     root_span_id: str | None
-    feedback: list[Feedback]
     tool_calls: list[ToolCall]
     documents: list[Document]
     spans: list[Span]
@@ -128,7 +128,10 @@ def traces(access: CanRead, query: Annotated[TraceQuery, Query()]) -> Any:
     """The matching traces, newest first unless another order is asked for."""
     after = position(query.cursor, BY_TIME)
     found = list_traces(access.store, access.project, query, query.limit + 1, after, query.sort)
-    return page(found, query.limit, lambda trace: trace.position)
+    listed = page(found, query.limit, lambda trace: trace.position)
+    votes = feedback_of(access.store, access.project, [trace.trace_id for trace in found])
+    items = [{**_values(trace), "feedback": votes.get(trace.trace_id, [])} for trace in listed["items"]]
+    return listed | {"items": items}
 
 
 @router.get("/traces/{trace_id}", response_model=WholeTrace)
@@ -138,13 +141,17 @@ def trace(access: CanRead, trace_id: TraceId) -> Response:
         if found is None:
             raise HTTPException(404, f"there is no trace {trace_id}")
         values = {
-            **{field.name: getattr(found, field.name) for field in fields(found)},
+            **_values(found),
             "span_count": len(found.spans),
             "scores": scores_of_traces(access.store, access.project, [trace_id], details=True).get(trace_id, []),
             "feedback": get_feedback(access.store, access.project, trace_id),
             "spans": [],
         }
         return spooled(_json(WholeTrace.model_validate(values, from_attributes=True), found.spans), "application/json")
+
+
+def _values(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def _json(trace: WholeTrace, spans: list[Span]) -> Iterator[bytes]:

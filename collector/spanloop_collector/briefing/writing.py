@@ -15,8 +15,8 @@ from urllib.parse import quote
 from spanloop_collector.briefing.definitions import Definition, find_definitions
 from spanloop_collector.briefing.markdown import MOST_PATTERNS, Brief, markdown
 from spanloop_collector.briefing.patterns import Pattern, failures_of, find_patterns
-from spanloop_evals._cases import Case, filter_cases, is_file, read_cases, stored_cases
-from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError
+from spanloop_evals._cases import Case, filter_cases, is_file, read_cases
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError, stored_cases
 from spanloop_evals._config import ConfigFile
 from spanloop_evals._render import counted
 

@@ -14,7 +14,7 @@ from rich.table import Table
 from spanloop_collector.cli.filters import Since, Until, Where, trace_filter
 from spanloop_collector.cli.output import AsJson, CommandError, Endpoint, console, print_json
 from spanloop_collector.cli.running import column_fields, file_cases, say, tool_names, usage_errors
-from spanloop_evals._client import DEFAULT_ENDPOINT, Client
+from spanloop_evals._client import DEFAULT_ENDPOINT, Client, dataset_path, stored_cases
 from spanloop_evals._render import counted, printable, some_of
 
 if TYPE_CHECKING:
@@ -47,11 +47,10 @@ def export(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Write a dataset's cases in order of id, in UTF-8."""
-    from spanloop_evals._cases import collector_cases
 
     filters = {"tag": tag, "difficulty": difficulty, "category": category, "holdout": holdout, "outcome": outcome}
     with usage_errors():
-        cases = collector_cases(Client(endpoint), name, allow_purged=allow_purged, **filters)
+        cases = Client(endpoint).dataset(name, allow_purged=allow_purged, **filters)
     if not cases:
         filtered = any(value is not None for value in filters.values())
         why = "that meet the filters" if filtered else "yet; `spanloop rules` shows what is waiting to be scored"
@@ -77,7 +76,7 @@ def vary(
     with usage_errors():
         if out and out.exists() and Path(source).exists() and out.samefile(source):
             raise CommandError(f"{out} holds the cases to vary; write the new ones to another file")
-        given = file_cases(source, {}, None, None) if _cases.is_file(source) else _cases.stored_cases(source, endpoint)
+        given = file_cases(source, {}, None, None) if _cases.is_file(source) else stored_cases(source, endpoint)
         cases = _cases.vary(given, kind or _cases.VARIATION_KINDS, seed, tool_names(read_only))
     if not cases:
         raise CommandError(f"none of the {counted(len(given), 'case')} has a recorded tool call that can be so varied")
@@ -103,7 +102,7 @@ def _write(cases: list[Case], out: Path | None, format: str | None) -> None:
 @dataset.command("import")
 def import_file(
     name: Name,
-    file: Annotated[Path, typer.Argument(help="JSON Lines, JSON or CSV.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines, JSON, YAML, CSV, Excel or Parquet.")],
     column: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN=FIELD", help="Such as Question=input.text; COLUMN= drops one. Repeatable."),
@@ -117,23 +116,43 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Add or update the cases of a file: all of them, or none."""
-    from spanloop_evals._cases import cases_of, header_names
-    from spanloop_evals._data import read_table
+    from spanloop_evals._cases import read_dataset
 
     if not file.exists() and Path(name).is_file():
         raise CommandError(f"the dataset's name comes first: spanloop dataset import {file} {name}")
     columns = column_fields(column)
     with usage_errors():
-        table = read_table(file, header=header_names(columns), encoding=encoding, delimiter=delimiter)
-        cases = cases_of(table, columns)
-    if not cases:
+        read = read_dataset(file, columns, encoding, delimiter)
+    if not read.cases:
         raise CommandError(f"{file} holds no cases")
-    body = {"cases": [case.to_json() for case in cases], "overwrite": overwrite}
-    counts = Client(endpoint, timeout_seconds=900).post(f"{_route(name)}/cases", body)
-    counts["skipped"] += len(table.rows) - len(cases)
-    if table.delimiter not in (None, ",") and not as_json:
-        console.print(f"Read with {table.delimiter!r} between the cells.")
-    _print_counts(counts, as_json, "--overwrite takes the file's instead")
+    client = Client(endpoint, timeout_seconds=900)
+    body = {"cases": [case.to_json() for case in read.cases], "overwrite": overwrite}
+    counts = client.post(f"{_route(name)}/cases", body)
+    counts["skipped"] += read.rows - len(read.cases)
+    if not as_json:
+        console.print(printable("\n".join([*read.remarks(), f"Columns: {read.placement()}."])), soft_wrap=True)
+    _print_counts(counts | {"columns": read.fields}, as_json, "--overwrite takes the file's instead")
+    if read.expects_nothing:
+        say("no case has an expectation, so checks that need one will skip; see --column COLUMN=expected.answer")
+    if counts["added"] and counts["dataset"]["cases"] > len(read.cases):
+        _warn_of_repeated_inputs(client, name, read.cases)
+
+
+def _warn_of_repeated_inputs(client: Client, name: str, imported: list[Case]) -> None:
+    """Name the older cases that ask what a row with no id asks. The row may have been meant to correct them."""
+    from spanloop_evals._data import canonical
+
+    asked = {canonical([case.input, case.turns]) for case in imported if "id" not in case.model_fields_set}
+    if not asked:
+        return
+    ids = {case.id for case in imported}
+    stored = (case for case in client.dataset(name) if case.id not in ids and not case.source)
+    if older := [case.id for case in stored if canonical([case.input, case.turns]) in asked]:
+        say(
+            f"the dataset also keeps {counted(len(older), 'older case')} with the same input as a row of this file "
+            f"({some_of(older)}). A row with no id cannot update a case: remove the older on the dataset's page, and "
+            "give the file an id column"
+        )
 
 
 @dataset.command()
@@ -187,7 +206,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show the cases that were added, removed or changed. Two files need no collector."""
-    from spanloop_evals._cases import collector_cases, dataset_version, diff_cases, is_file, read_cases
+    from spanloop_evals._cases import dataset_version, diff_cases, is_file, read_cases
 
     name, _, version = old.partition("@")
     if new is None and (is_file(old) or not version):
@@ -197,9 +216,7 @@ def diff(
         found = client.get(f"{_route(name)}/diff", old=version or "latest", new=new.partition("@")[2] or None)
     else:
         with usage_errors():
-            before, after = (
-                read_cases(side) if is_file(side) else collector_cases(client, side) for side in (old, new)
-            )
+            before, after = (read_cases(side) if is_file(side) else client.dataset(side) for side in (old, new))
         found = {"old": dataset_version(before), "new": dataset_version(after), **asdict(diff_cases(before, after))}
     if as_json:
         return print_json(found)
@@ -211,7 +228,6 @@ def diff(
 
 
 def _route(name: str) -> str:
-    from spanloop_evals._cases import dataset_path
 
     with usage_errors():
         return dataset_path(name)

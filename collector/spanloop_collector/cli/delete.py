@@ -31,7 +31,7 @@ def delete(
 ) -> None:
     """Delete traces from the disk, on record, and say which cases still hold their data."""
     asked = {"trace_ids": trace_ids or [], "user_id": user, "purge_cases": purge_cases, "dry_run": dry_run}
-    client = Client(endpoint, WAIT_SECONDS)
+    client = Client(endpoint, timeout_seconds=WAIT_SECONDS)
     record = client.post("/deletions", asked)
     if as_json:
         return print_json(record)

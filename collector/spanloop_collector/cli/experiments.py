@@ -94,7 +94,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a task on a dataset and report. Exit 0 if the run passed, 1 if it failed."""
-    from spanloop_evals._cases import dataset_version, filter_cases, is_file, stored_cases
+    from spanloop_evals._cases import dataset_version, filter_cases, is_file
+    from spanloop_evals._client import stored_cases
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import Replay, lend_within, report_document, run_experiment, without_keys
     from spanloop_evals._experiments import junit as junit_xml

@@ -68,13 +68,15 @@ def usage_errors() -> Iterator[None]:
 
 
 def file_cases(path: str, columns: dict[str, str], encoding: str | None, delimiter: str | None) -> list[Case]:
-    from spanloop_evals._cases import cases_of, header_names
-    from spanloop_evals._data import read_table
+    """Read the cases of a file, and say how where its columns are not simply a case's fields."""
+    from spanloop_evals._cases import read_dataset
 
-    table = read_table(path, header=header_names(columns), encoding=encoding, delimiter=delimiter)
-    if table.delimiter not in (None, ",") and delimiter is None:
-        say(f"reading {path} with {table.delimiter!r} between the cells")
-    return cases_of(table, columns)
+    read = read_dataset(path, columns, encoding, delimiter)
+    for remark in read.remarks():
+        say(f"{path}: {remark}")
+    if any(len(fields) > 1 for fields in read.fields.values()):
+        say(f"reading the columns of {path} as {read.placement()}")
+    return read.cases
 
 
 def column_fields(given: list[str] | None) -> dict[str, str]:

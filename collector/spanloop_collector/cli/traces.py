@@ -66,8 +66,13 @@ def stats(
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
-    """Show latency, tokens, cost and error rate, over time and by group."""
-    query = trace_filter(where, since, until)
+    """Show production's latency, tokens, cost and error rate, over time and by group.
+
+    Experiments and judges are left out. For those, add -w origin=experiment, -w origin=judge or -w origin=all.
+    """
+    query = {"origin": "production", **trace_filter(where, since, until)}
+    if query["origin"] == "all":
+        del query["origin"]
     if spans:
         if every:
             raise CommandError("--every gives figures of traces, and cannot be used with --spans")
@@ -114,7 +119,9 @@ def _print_trace(trace: dict[str, Any]) -> None:
     keys = ("service", "session_id", "user_id", "input", "output")
     lines += [f"{key}: {_line(trace[key], 300)}" for key in keys if trace[key] is not None]
     lines += ["", *_tree(trace["spans"])]
-    lines += [f"{s['outcome']}: {_line(s['rule'])}  {_line(s['reason'], 300)}" for s in trace["scores"]]
+    lines += [
+        f"{s['outcome'] or _line(s['value'])}: {_line(s['rule'])}  {_line(s['reason'], 300)}" for s in trace["scores"]
+    ]
     console.print("\n".join(lines), soft_wrap=True)
 
 

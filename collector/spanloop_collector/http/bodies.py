@@ -15,6 +15,8 @@ UNAUTHENTICATED_BYTES = 64 * 2**10  # enough to sign in
 # Parsed JSON takes about 70 bytes for each value, however short it is. Values are counted by the marks between them.
 MAX_VALUES = 10_000_000
 
+_SCORES = "/api/v1/scores"  # the one route with a large body that an ingest key may use
+
 
 class BodyLimit:
     """Refuses a body that is too large, and any large one from a caller who may not write."""
@@ -34,7 +36,11 @@ class BodyLimit:
             before, size = size, size + len(message.get("body", b""))
             if before <= UNAUTHENTICATED_BYTES < size:
                 try:
-                    await self._authenticator.authenticate("write", request.headers, request.cookies.get(KEY_COOKIE))
+                    await self._authenticator.authenticate(
+                        "report" if scope["path"] == _SCORES else "write",
+                        request.headers,
+                        request.cookies.get(KEY_COOKIE),
+                    )
                 except Denied as denied:
                     raise HTTPException(denied.status, str(denied)) from None
             if max(size, int(request.headers.get("content-length", 0))) > MAX_BYTES:

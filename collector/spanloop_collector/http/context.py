@@ -9,10 +9,9 @@ from typing import Annotated
 from fastapi import Depends, Path, Request
 from pydantic import AfterValidator
 
-from spanloop_collector.access import KEY_COOKIE, Authenticator, Caller
+from spanloop_collector.access import KEY_COOKIE, Authenticator, Caller, Permission
 from spanloop_collector.online.service import Online
 from spanloop_collector.services.health import StoreHealth
-from spanloop_collector.store.admin.keys import KeyScope
 from spanloop_collector.store.engine.connection import Store
 
 
@@ -38,7 +37,7 @@ class Access(Components):
         return self.caller.project
 
 
-def _needs(scope: KeyScope) -> Callable[[Request], Awaitable[Access]]:
+def _needs(scope: Permission) -> Callable[[Request], Awaitable[Access]]:
     async def access(request: Request) -> Access:
         components: Components = request.app.state.components
         caller = await components.authenticator.authenticate(scope, request.headers, request.cookies.get(KEY_COOKIE))
@@ -56,6 +55,7 @@ def _needs(scope: KeyScope) -> Callable[[Request], Awaitable[Access]]:
 
 CanRead = Annotated[Access, Depends(_needs("read"))]
 CanWrite = Annotated[Access, Depends(_needs("write"))]  # labels, cases, runs
+CanReport = Annotated[Access, Depends(_needs("report"))]  # scores
 CanAdminister = Annotated[Access, Depends(_needs("admin"))]  # keys, deletion, whatever spends money
 
 TRACE_ID = r"^[0-9a-fA-F]{32}$"

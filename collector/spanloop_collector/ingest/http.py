@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from spanloop_collector.access import Authenticator, Denied
@@ -36,6 +36,8 @@ PATHS: dict[str, Signal] = {
     "/api/public/otel/v1/traces": "spans",  # Langfuse's SDKs add this to their base URL
     "/v1/logs": "logs",
 }
+# What `spanloop import` sends is OTLP too, and is answered as the rest of the API is.
+HISTORY_PATHS: dict[str, Signal] = {"/api/v1/import/spans": "spans", "/api/v1/import/logs": "logs"}
 
 # The realm tells the SDK that this is a collector, and so may be given spanloop's key.
 _CHALLENGE = 'Bearer realm="spanloop"'
@@ -45,15 +47,13 @@ _STEP_BYTES = 2**20
 
 def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
     async def export(signal: Signal, request: Request) -> Response:
-        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         reply: Message
         try:
             caller = await authenticator.authenticate("ingest", request.headers)
-            if media_type not in (PROTOBUF, JSON):
-                raise Unsupported(f"the Content-Type must be {PROTOBUF} or {JSON}")
+            json = _is_json(request)
             with receiver.admit() as claim:
                 body = await _body(request, receiver.uploads, claim)
-                status, reply = 200, await receiver.receive(signal, caller.project, body, media_type == JSON)
+                status, reply = 200, await receiver.receive(signal, caller.project, body, json)
         except (Refusal, Denied) as refusal:
             status, reply = refusal.status, Status(message=str(refusal))
         except (ClientDisconnect, asyncio.TimeoutError):
@@ -64,11 +64,37 @@ def routes(receiver: Receiver, authenticator: Authenticator) -> list[Route]:
             status, reply = Unavailable.status, Status(message="the collector failed; see its log")
         receiver.requests.labels("http", status).inc()
         headers = {503: {"retry-after": "1"}, 401: {"www-authenticate": _CHALLENGE}}.get(status)
-        if media_type == JSON:
+        if _media_type(request) == JSON:
             return Response(MessageToJson(reply, indent=None), status, headers, JSON)
         return Response(reply.SerializeToString(), status, headers, PROTOBUF)
 
-    return [Route(path, partial(export, signal), methods=["POST"]) for path, signal in PATHS.items()]
+    async def history(signal: Signal, request: Request) -> Response:
+        try:
+            caller = await authenticator.authenticate("write", request.headers)
+            json = _is_json(request)
+            with receiver.admit() as claim:
+                body = await _body(request, receiver.uploads, claim)
+                return JSONResponse(await receiver.receive_history(signal, caller.project, body, json))
+        except (Refusal, Denied) as refusal:
+            return JSONResponse({"detail": str(refusal)}, refusal.status)
+        except (ClientDisconnect, asyncio.TimeoutError):
+            return JSONResponse({"detail": "the body did not arrive in time"}, 503)
+
+    return [
+        Route(path, partial(handler, signal), methods=["POST"])
+        for handler, paths in ((export, PATHS), (history, HISTORY_PATHS))
+        for path, signal in paths.items()
+    ]
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _is_json(request: Request) -> bool:
+    if _media_type(request) not in (PROTOBUF, JSON):
+        raise Unsupported(f"the Content-Type must be {PROTOBUF} or {JSON}")
+    return _media_type(request) == JSON
 
 
 async def _body(request: Request, uploads: Uploads, claim: Callable[[int], None]) -> bytes:

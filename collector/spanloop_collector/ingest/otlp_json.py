@@ -19,6 +19,10 @@ M = TypeVar("M", bound=Message)
 
 MAX_CONTAINERS = 4_000_000  # objects and arrays; each takes some 200 bytes once parsed
 
+_OTHER_SHAPES = (
+    *("batches", "data", "trace", "traces", "result", "spans", "runs", "observations"),
+    *("instrumentationLibrarySpans", "instrumentation_library_spans"),
+)
 _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
 # Escapes are matched whole, from the left, so that only half of a surrogate pair lands in the group.
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
@@ -26,12 +30,23 @@ _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", r
 
 def groups(body: bytes, signal: Signal) -> Iterator[tuple[Resource, InstrumentationScope, list[Any]]]:
     records = ("spans",) if signal == "spans" else ("logRecords", "log_records")
-    for of_resource in _members(_load(body), f"resource{signal.title()}", f"resource_{signal}"):
+    request = _load(body)
+    resources = _members(request, f"resource{signal.title()}", f"resource_{signal}")
+    _refuse_other_shapes(request, resources)
+    for of_resource in resources:
         scopes = _members(of_resource, f"scope{signal.title()}", f"scope_{signal}")
+        _refuse_other_shapes(of_resource, scopes)
         resource = _parse(of_resource.get("resource") or {}, Resource())
         for of_scope in scopes:
             members = _members(of_scope, *records)
             yield resource, _parse(of_scope.get("scope") or {}, InstrumentationScope()), members
+
+
+def _refuse_other_shapes(holder: dict[str, Any], found: list[Any]) -> None:
+    """OTLP ignores unknown fields, so another tool's export would be a valid request that holds nothing."""
+    if not found and (keys := [key for key in _OTHER_SHAPES if holder.get(key)]):
+        advice = "read a file from Tempo, Jaeger, an older OTLP or another tool with `spanloop import FILE`"
+        raise BadRequest(f"the body has {keys[0]!r}, which is not today's OTLP; {advice}")
 
 
 def parse_record(encoded: Any, empty: M) -> M:

@@ -16,7 +16,10 @@ from spanloop_collector.store.rules import alerts
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.alerts import MAX_EXAMPLES, Histograms, Kind, Measure
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, progress
+from spanloop_collector.store.traces.score_counts import OutsideCounts, count_given, worst_given
 from spanloop_evals._config import Alerts
+from spanloop_evals._render import amount
+from spanloop_evals._statistics import Tally, distribution
 from spanloop_evals._statistics import pass_rate_drop as find_drop
 from spanloop_evals._statistics import rise as find_rise
 from spanloop_evals.stats import wilson_interval
@@ -110,6 +113,43 @@ def pass_rate_drop(window: AlertWindow, rule: RuleVersion) -> Iterator[AlertCond
 
 def _failures(store: Store, rule: RuleVersion, since_ns: int) -> list[str]:
     return [score.trace_id for score in rule_figures.latest(store, rule, "fail", since_ns, MAX_EXAMPLES)]
+
+
+def outside_score_drops(window: AlertWindow, project: str) -> Iterator[AlertCondition]:
+    """Yield the outside scores that pass less often than before, or whose numbers are low more often."""
+    store, found = window.store, set()
+    for windows in (1, SLOW_WINDOWS):
+        edge_ns = window.now_ns - windows * window.window_ns
+        recent = count_given(store, project, edge_ns, window.now_ns)
+        start_ns = edge_ns - EARLIER_WINDOWS * window.window_ns
+        earlier = {each.name: each for each in count_given(store, project, start_ns, edge_ns)} if recent else {}
+        for now in (each for each in recent if each.name in earlier and each.name not in found):
+            topic, measures = Topic(project, "score", now.name), _measures(earlier[now.name], now)
+            tries = 2 * len(measures) * window.checks_a_minute
+            for what, before, after in measures:
+                if drop := find_drop(before, after, ongoing=topic in window.ongoing, windows=tries):
+                    summary = (
+                        f"The share of the score {now.name} that {what} fell from {drop.earlier:.1%}"
+                        f" (of {drop.earlier_n:,} sent) to {drop.recent:.1%} (of {drop.recent_n:,})"
+                        f" in the last {_period(windows * window.limits.window_seconds)}."
+                    )
+                    examples = partial(worst_given, store, project, now.name, edge_ns, window.now_ns, MAX_EXAMPLES)
+                    found.add(now.name)
+                    yield AlertCondition(topic, summary, examples)
+                    break
+
+
+def _measures(earlier: OutsideCounts, recent: OutsideCounts) -> list[tuple[str, list[Tally], list[Tally]]]:
+    """Return the shares to watch: of passes, or else of the numbers that reach the earlier median and low end."""
+    numbers = distribution(earlier.numbers[1], earlier.numbers[1])
+    if numbers is None or any(tally.scored for tally in recent.verdicts):
+        return [("passes", earlier.verdicts, recent.verdicts)]
+
+    def reaching(level: float, counts: OutsideCounts) -> list[Tally]:
+        return [Tally(1, 1, int(each.value >= level), each.times) for each in counts.numbers[1]]
+
+    levels = dict.fromkeys((numbers.median, numbers.p5))
+    return [(f"is at least {amount(level)}", reaching(level, earlier), reaching(level, recent)) for level in levels]
 
 
 class Baselines:

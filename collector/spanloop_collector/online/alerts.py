@@ -13,6 +13,7 @@ from spanloop_collector.online.plan import Plan
 from spanloop_collector.online.runner import Shared
 from spanloop_collector.store.rules.alerts import Incident, active_projects, put_incident, recent_incidents
 from spanloop_collector.store.rules.versions import DAY_NS, SECOND_NS, current_rules
+from spanloop_collector.store.traces.outside_scores import projects_scored_since
 from spanloop_collector.store.traces.scores import scores_of_traces
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Alerting:
         checks = (
             (("guardrail",), least * (9 if self._shared.idle else 3), self._guardrails),
             (("stalled",), min(max(limits.stalled_seconds / 10, least), 60), self._stalls),
-            (("pass_rate", "latency", "cost"), alert_conditions.drift_seconds(limits), self._drifts),
+            (("pass_rate", "latency", "cost", "score"), alert_conditions.drift_seconds(limits), self._drifts),
         )
         for kinds, seconds, check in checks:
             if (started := time.monotonic()) >= self._next_at.get(kinds[0], 0):
@@ -81,6 +82,8 @@ class Alerting:
                 *alert_conditions.rises(window, project, self._baselines),
                 *alert_conditions.broken_limits(window, project),
             ]
+        for project in projects_scored_since(self._store, since_ns):
+            found += alert_conditions.outside_score_drops(window, project)
         return found
 
     def _update_incidents(self, ongoing: set[Topic], found: Iterable[AlertCondition]) -> None:

@@ -17,6 +17,7 @@ from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
+from spanloop_collector.online.score_cases import ScoreCases
 from spanloop_collector.online.score_writer import ScoreWriter
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.stored_traces import TraceCache
@@ -26,6 +27,7 @@ from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import scan
 from spanloop_collector.store.rules import versions as rules
 from spanloop_collector.store.rules.versions import DAY_NS, Shard
+from spanloop_evals._config import Config
 from spanloop_evals._judge import Rubric
 from spanloop_evals._traces import Prices
 
@@ -47,6 +49,7 @@ class Online:
         intervals: Intervals,
         shard: tuple[int, int] | None = (0, 1),
     ) -> None:
+        self.config = Config()
         self.prices = Prices(None)
         self.judges: dict[str, Rubric] = {}
         self.config_error: str | None = None  # why the file's latest edit was refused
@@ -65,6 +68,7 @@ class Online:
             ScoreWriter(store),
         )
         self._alerting = Alerting(self._shared)
+        self._score_cases = ScoreCases(self._shared)
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._runners: dict[tuple[str, str], Runner] = {}
@@ -88,7 +92,7 @@ class Online:
         if self._evaluates:
             tasks.append(self._check_activity)
         if self._evaluates and self._shared.shard.number == 0:
-            tasks += [self._adjust_rates, self._check_alerts, self._prune_progress]
+            tasks += [self._adjust_rates, self._check_alerts, self._keep_failed_scores, self._prune_progress]
         for task in tasks:
             self._threads.append(
                 threading.Thread(target=self._repeat, args=[task], name="spanloop-online", daemon=True)
@@ -124,6 +128,7 @@ class Online:
         self._plan, self._pending_ns = plan, time.time_ns()
         self._has_had_rules |= bool(plan.rules)
         self._read = self._last_seen = plan.files
+        self.config = plan.config
         self.prices, self.judges = Prices(plan.config.prices), plan.config.judges
         self._shared.pool.memory_mb = plan.config.online.evaluator_memory_mb
 
@@ -203,6 +208,10 @@ class Online:
     def _check_alerts(self) -> float:
         self._alerting.check(self._plan)
         return self._intervals.alerts / 2
+
+    def _keep_failed_scores(self) -> float:
+        self._score_cases.catch_up(self.config)
+        return 2 * self._intervals.activity
 
     def _prune_progress(self) -> float:
         rules.prune_progress(self._shared.store, time.time_ns() - DAY_NS)

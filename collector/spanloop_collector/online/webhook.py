@@ -33,12 +33,12 @@ def message(incident: Incident, base_url: str, reasons: Mapping[str, str | None]
 
 def send(url: str, body: dict[str, Any]) -> str | None:
     """What went wrong, if anything. It never repeats the URL, which is a secret."""
-    import httpx
+    import httpx2
 
     try:
-        with httpx.stream("POST", url, json=body, timeout=TIMEOUT_SECONDS) as reply:
+        with httpx2.stream("POST", url, json=body, timeout=TIMEOUT_SECONDS) as reply:
             return None if reply.is_success else f"the webhook answered {reply.status_code}"
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return f"the webhook cannot be reached ({type(error).__name__})"
 
 

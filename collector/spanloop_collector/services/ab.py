@@ -53,11 +53,15 @@ def _observed(groups: Iterable[UnitGroup]) -> list[Observed]:
         measures[group.measure, group.rule, group.version][group.arm].append(units)
         spent = spent or (group.measure == "cost" and group.mean != 0)
     return [
-        Observed(kind, _NAMES.get(kind, rule), by_arm, version if kind == "score" else None)
+        Observed(kind, _name(kind, rule, version), by_arm, None if kind == "category" else version or None)
         for kind in get_args(Kind)
         for (measure, rule, version), by_arm in sorted(measures.items())
         if measure == kind and (spent or kind != "cost")
     ]
+
+
+def _name(kind: Kind, rule: str, category: str) -> str:
+    return {**_NAMES, "number": f"mean of {rule}", "category": f"{rule} is {category}"}.get(kind, rule)
 
 
 def _shares(text: str) -> dict[str, float]:

@@ -37,7 +37,7 @@ def _explanation(store: Store, rule: RuleVersion, trace: Trace, marks: list[Prog
     targets = target_states(store, rule, subject) if subject and not trace.origin else []
     holder = next((each.scored_trace_id for each in targets if each.outcome), None)
     found = scores_of_traces(store, rule.project, [holder]).get(holder, []) if holder else []
-    scores = [score for score in found if score.rule == rule.rule]
+    scores = [score for score in found if score.rule == rule.rule and not score.is_outside]
     state: State
     if trace.origin:
         state, why = "excluded", f"Its origin is {trace.origin!r}, and only production traffic is evaluated."
@@ -57,15 +57,15 @@ def _scored(rule: RuleVersion, scores: list[StoredScore], target: TargetState) -
     selected = _selected(first.selected_by, target.draw, first.probability)
     if rule.level != "span":
         return f"{selected} Result: {first.outcome}" + (f" ({first.reason})." if first.reason else ".")
-    counts: Counter[str] = Counter(score.outcome for score in scores)
+    counts: Counter[str | None] = Counter(score.outcome for score in scores)
     return (
         f"{selected} Results of its spans: {', '.join(f'{counts[each]} {each}' for each in OUTCOMES if counts[each])}."
     )
 
 
-def _selected(by: str, draw: float, probability: float) -> str:
+def _selected(by: str | None, draw: float, probability: float | None) -> str:
     outside = {"error": "Taken because a span failed.", "feedback": "Taken for a thumbs-down."}
-    return outside.get(by) or f"Sampled: it draws {draw:.4f}, under the rate {probability:g}."
+    return outside.get(by or "") or f"Sampled: it draws {draw:.4f}, under the rate {probability:g}."
 
 
 def _waiting(rule: RuleVersion, target: TargetState, marks: list[Progress]) -> tuple[State, str]:
@@ -84,6 +84,8 @@ def _waiting(rule: RuleVersion, target: TargetState, marks: list[Progress]) -> t
 
 def _passed_over(rule: RuleVersion, targets: list[TargetState]) -> tuple[State, str]:
     target = min(targets, key=lambda each: len(each.wanted))
+    if target.history:
+        return "inactive", "It is history: it was imported, or arrived days after it ended. A backfill can score it."
     if not target.in_force:
         return "inactive", "The rule was not in force when it was first received. A backfill can score it."
     if target.wanted:

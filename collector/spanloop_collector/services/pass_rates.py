@@ -10,9 +10,9 @@ from __future__ import annotations
 from pydantic import BaseModel
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.rules.figures import Coverage, count_verdicts
+from spanloop_collector.store.rules.figures import Coverage, count_values, count_verdicts
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, backfills, progress, watermark
-from spanloop_evals._statistics import Estimate, Tally, pass_rate
+from spanloop_evals._statistics import Distribution, Estimate, Tally, distribution, pass_rate
 
 
 class RatePoint(BaseModel):
@@ -24,6 +24,11 @@ class RatePoint(BaseModel):
 def tallies(store: Store, rule: RuleVersion, since_ns: int, until_ns: int) -> list[Tally]:
     """Return the verdicts of the evaluator's present version on what was first received in a range."""
     return count_verdicts(store, rule, _backfilled(store, rule), since_ns, until_ns, 0).get((0, rule.version), [])
+
+
+def rule_numbers(store: Store, rule: RuleVersion, since_ns: int, until_ns: int) -> Distribution | None:
+    """Estimate how the evaluator's values are spread over all traffic, from the same scores as its pass rate."""
+    return distribution(*count_values(store, rule, _backfilled(store, rule), since_ns, until_ns))
 
 
 def rate_series(store: Store, rule: RuleVersion, since_ns: int, until_ns: int, bucket_seconds: int) -> list[RatePoint]:

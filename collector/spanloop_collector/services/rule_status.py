@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from spanloop_collector.services import review
 from spanloop_collector.services.budgets import has_budget, spent_today
 from spanloop_collector.services.errors import NotFound
-from spanloop_collector.services.pass_rates import tallies
+from spanloop_collector.services.pass_rates import rule_numbers, tallies
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.targets import funnel
@@ -23,9 +23,9 @@ from spanloop_collector.store.rules.versions import (
     progress,
     watermark,
 )
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
 from spanloop_evals._evaluation import Level
-from spanloop_evals._statistics import Correction, Estimate, pass_rate
+from spanloop_evals._statistics import Correction, Distribution, Estimate, pass_rate
 
 DEFAULT_RANGE_NS = DAY_NS
 
@@ -71,6 +71,7 @@ class RuleStatus(BaseModel):
     budget: Budget | None
     pass_rate: Estimate = Field(description="Of this version, from hash-selected scores weighted by their probability")
     corrected: Correction = Field(description="The same, corrected for the errors that a calibration found")
+    numbers: Distribution | None = Field(description="The evaluator's values, if it gives any, weighted likewise")
 
 
 def rule_statuses(
@@ -142,6 +143,7 @@ def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: in
         budget=_budget(store, rule, now_ns) if has_budget(rule) else None,
         pass_rate=estimate,
         corrected=review.corrected(store, rule.project, rule.rule, rule.evaluator, rule.version, estimate),
+        numbers=rule_numbers(store, rule, since_ns, until_ns) if estimate.n else None,
     )
 
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from spanloop_collector.services.errors import Invalid, NotFound, as_invalid
 from spanloop_collector.store.datasets.runs import ListedRun, StoredRun, add_run, delete_other_copies, stored_run
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.filters import to_ns
+from spanloop_collector.store.traces.times import to_ns
 from spanloop_evals._experiments import Run, RunCase, Trial, build_report
 
 _RUN_ID = r"^\w[\w.:+-]{0,199}$"

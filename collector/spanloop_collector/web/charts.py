@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from spanloop_collector.store.traces.filters import TraceFilter, to_ns
+from spanloop_collector.store.traces.filters import TraceFilter
+from spanloop_collector.store.traces.times import to_ns
 from spanloop_collector.web.filtering import Filter
 from spanloop_collector.web.formats import iso, percent
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from spanloop_collector.services.pass_rates import tallies
+from spanloop_collector.services.outside_scores import outside_figures
+from spanloop_collector.services.pass_rates import rule_numbers, tallies
 from spanloop_collector.store.rules.versions import RuleVersion, current_rules
 from spanloop_collector.store.traces import browse, metrics
 from spanloop_collector.store.traces.filters import time_range
@@ -18,7 +19,7 @@ from spanloop_collector.web.filtering import Filter, Filtered
 from spanloop_collector.web.formats import duration, money
 from spanloop_collector.web.rules import pass_rate_chart
 from spanloop_evals._render import counted
-from spanloop_evals._statistics import Estimate, pass_rate
+from spanloop_evals._statistics import Distribution, Estimate, pass_rate
 
 router = APIRouter()
 
@@ -36,6 +37,7 @@ def overview(context: Reading, chosen: Filtered) -> Response:
     timeline, where = Timeline(chosen, extent), chosen.where
     votes = metrics.feedback_series(store, project, where, timeline.bucket_seconds)
     in_force = current_rules(store, project)
+    outside = outside_figures(store, project, where)
     return context.render(
         "overview.html",
         chosen=chosen,
@@ -46,18 +48,21 @@ def overview(context: Reading, chosen: Filtered) -> Response:
         charts=_charts(timeline, metrics.series(store, project, where, timeline.bucket_seconds), votes),
         by_model=metrics.series(store, project, where, group_by="model")[:_MOST_GROUPS],
         rules=_rules(context, chosen, in_force[:_MOST_RULES]),
+        outside=outside[:_MOST_RULES],
+        more_outside=len(outside[_MOST_RULES:]),
         more_rules=len(in_force[_MOST_RULES:]),
     )
 
 
 def _rules(
     context: PageContext, chosen: Filter, rules: list[RuleVersion]
-) -> list[tuple[RuleVersion, Estimate, dict[str, Any]]]:
+) -> list[tuple[RuleVersion, Estimate, Distribution | None, dict[str, Any]]]:
     extent = browse.scored_extent(context.store, context.project)
     return [
         (
             rule,
-            pass_rate(tallies(context.store, rule, *time_range(chosen.where))),
+            rate := pass_rate(tallies(context.store, rule, *time_range(chosen.where))),
+            rule_numbers(context.store, rule, *time_range(chosen.where)) if rate.n else None,
             pass_rate_chart(context, rule, chosen, extent),
         )
         for rule in rules

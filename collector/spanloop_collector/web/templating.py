@@ -12,12 +12,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spanloop_collector.access import Caller
-from spanloop_collector.store.traces.filters import to_ns
+from spanloop_collector.store.traces.times import to_ns
 from spanloop_collector.web import content, folds, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
 from spanloop_evals._data import parse_structure, preview
 from spanloop_evals._experiments import describe_answers
-from spanloop_evals._render import counted
+from spanloop_evals._render import amount, counted, with_interval
 from spanloop_evals._traces import answer_of, history, question_of, turn_of
 from spanloop_evals.stats import wilson_interval
 
@@ -73,7 +73,19 @@ templates.filters.update(
             *(formats.duration, formats.money, formats.signed, formats.iso, formats.when),
             *(content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
             *(content.span_title, describe_answers),
-            *(counted, parse_structure, preview, segment, to_ns, history, question_of, answer_of, turn_of),
+            *(
+                amount,
+                with_interval,
+                counted,
+                parse_structure,
+                preview,
+                segment,
+                to_ns,
+                history,
+                question_of,
+                answer_of,
+                turn_of,
+            ),
         )
     }
 )

@@ -17,6 +17,7 @@ from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
 from spanloop_collector.store.traces.feedback import get_feedback
 from spanloop_collector.store.traces.listing import Sort, list_traces
+from spanloop_collector.store.traces.outside_scores import outside_names
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_traces, opened_trace
 from spanloop_collector.web import waterfall
@@ -50,7 +51,8 @@ def trace_list(
         live=live != "off",
         sort=None if sort == "newest" else sort,
         names=browse.recent_names(context.store, context.project),
-        rules=[rule.rule for rule in current_rules(context.store, context.project)],
+        rules=[rule.rule for rule in current_rules(context.store, context.project)]
+        + outside_names(context.store, context.project),
     )
 
 

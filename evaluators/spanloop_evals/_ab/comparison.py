@@ -13,12 +13,14 @@ from pydantic import BaseModel
 from spanloop_evals._render import counted
 from spanloop_evals._statistics import Tally, pass_rate, wilson_interval
 
-Kind = Literal["score", "feedback", "errors", "latency", "cost"]
-ArmVerdict = Literal["better", "worse", "inconclusive"]
+# A "number" is the mean of a rule's or an outside score's values. "outside" is an outside score's pass rate.
+Kind = Literal["score", "outside", "number", "category", "feedback", "errors", "latency", "cost"]
+ArmVerdict = Literal["better", "worse", "higher", "lower", "inconclusive"]
 
-RATES = ("score", "feedback", "errors")
+RATES = ("score", "outside", "category", "feedback", "errors")
 MAX_ARMS = 50
 
+_UNDIRECTED = ("number", "category")  # nothing says whether more of these is better
 _LEVEL = 0.05
 _UNEVEN_LEVEL = 0.001  # usual for this check, which is made at every look and should rarely cry wolf
 _FEWEST_UNITS = 10  # under this, the spread between units says too little for an interval of a mean, or a verdict
@@ -178,6 +180,7 @@ class _Estimate:
     units: int = 0
     size: float = 0.0  # the effective number of observations for a rate, and of units for a mean
     error: float = 0.0  # a mean's standard error
+    is_skewed: bool = True
 
     @property
     def has_enough_units(self) -> bool:
@@ -192,9 +195,11 @@ class _Estimate:
             return None
         from scipy.special import stdtrit
 
+        margin = float(stdtrit(max(self.size - 1, 1), 1 - level / 2)) * self.error
+        if not self.is_skewed:
+            return self.value - margin, self.value + margin
         # Times and costs have a long right tail, so the interval is symmetric on the log scale.
-        log_margin = float(stdtrit(max(self.size - 1, 1), 1 - level / 2)) * self.error / self.value if self.value else 0
-        factor = math.exp(min(log_margin, 20))
+        factor = math.exp(min(margin / self.value if self.value else 0, 20))
         return self.value / factor, self.value * factor
 
 
@@ -212,7 +217,12 @@ def _estimate(groups: Sequence[Units], kind: Kind) -> _Estimate:
     # The jackknife over units: unlike the delta method, it does not shrink when a few units hold most of the traffic.
     variance = sum(g.units * (g.spread + (g.total - mean * g.size) ** 2) / (n - g.size) ** 2 for g in groups)
     kish = n**2 / sum(g.units * g.size**2 for g in groups)
-    return _Estimate(False, mean, n, units, kish, math.sqrt(variance * (units - 1) / units))
+    error = math.sqrt(variance * (units - 1) / units)
+    if kind == "number":  # equal ratings are common, and do not rule out that the next one is quite different
+        return _Estimate(
+            False, mean, n, units, kish, error if error > 1e-9 * abs(mean) else (abs(mean) or 1) / units, False
+        )
+    return _Estimate(False, mean, n, units, kish, error)
 
 
 def _difference(base: _Estimate, other: _Estimate, level: float = _LEVEL) -> tuple[float, float] | None:
@@ -245,6 +255,12 @@ def _figures(kind: Kind, names: list[str], estimates: list[_Estimate], level: fl
                 and (low > 0 or high < 0)
                 and not math.isclose(one.value, base.value)
             ):
-                figure.verdict = "better" if (low > 0) == (kind in ("score", "feedback")) else "worse"
+                figure.verdict = _verdict(kind, is_higher=low > 0)
         figures.append(figure)
     return figures
+
+
+def _verdict(kind: Kind, is_higher: bool) -> ArmVerdict:
+    if kind in _UNDIRECTED:
+        return "higher" if is_higher else "lower"
+    return "better" if is_higher == (kind in ("score", "outside", "feedback")) else "worse"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spanloop_evals._ab.comparison import RATES, AbResult, Figure, Kind, Metric
-from spanloop_evals._render import Summary, SummaryTable, counted
+from spanloop_evals._render import Summary, SummaryTable, counted, with_interval
 
 _TITLES = {"feedback": "thumbs up", "errors": "error rate", "latency": "mean latency", "cost": "mean cost"}
 
@@ -34,7 +34,7 @@ def ab_document(result: AbResult) -> Summary:
 
 
 def _section(metric: Metric) -> SummaryTable:
-    title = _TITLES.get(metric.kind) or f"{metric.name} ({metric.version})"
+    title = _TITLES.get(metric.kind) or metric.name + (f" ({metric.version})" if metric.version else "")
     # A header is printed as it is, so the rule's name goes in a cell.
     rows = [["" if place else title, *_cells(metric.kind, figure)] for place, figure in enumerate(metric.arms)]
     return SummaryTable(["metric", "arm", "value", "of", "units", "difference", "verdict"], rows)
@@ -52,5 +52,7 @@ def _amount(kind: Kind, value: float | None, interval: tuple[float, float] | Non
 
     if value is None:
         return "-"
+    if kind == "number":
+        return with_interval(value, interval, sign)
     unit = (" points" if sign else "%") if kind in RATES else " ms" if kind == "latency" else " USD"
     return f"{number(value)}{unit} ({' to '.join(map(number, interval)) if interval else 'too few units'})"

@@ -5,7 +5,7 @@ from spanloop_evals._calibration.collector_labels import stored_labels
 from spanloop_evals._calibration.document import calibration_document
 from spanloop_evals._calibration.label_files import LabelFile
 from spanloop_evals._calibration.labelled import Labelled, consensus, judge_all
-from spanloop_evals._calibration.labels import MAX_LABELS_A_REQUEST, Label, LabelKey, Name, Selection, TraceId
+from spanloop_evals._calibration.labels import MAX_LABELS_A_REQUEST, Label, LabelKey, Name, Selection, SpanId, TraceId
 
 __all__ = [
     "MAX_LABELS_A_REQUEST",
@@ -17,6 +17,7 @@ __all__ = [
     "Labelled",
     "Name",
     "Selection",
+    "SpanId",
     "TraceId",
     "calibrate",
     "calibration_document",

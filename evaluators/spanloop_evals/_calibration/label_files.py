@@ -16,18 +16,32 @@ from pydantic import ValidationError
 from spanloop._values import clean_text
 from spanloop_evals._calibration.labelled import Labelled
 from spanloop_evals._calibration.labels import Label, Selection
-from spanloop_evals._data import Row, TableError, canonical, column_key, parse_json, read_table, text_of
+from spanloop_evals._data import (
+    ANSWER_COLUMNS,
+    DOCUMENT_COLUMNS,
+    QUESTION_COLUMNS,
+    REFERENCE_COLUMNS,
+    RESPONSE_COLUMNS,
+    Row,
+    TableError,
+    canonical,
+    column_key,
+    parse_json,
+    python_value,
+    read_table,
+    text_of,
+)
 from spanloop_evals._evaluation import Subject
 from spanloop_evals._traces import Document, Trace
 
 # Each field, and the other headers that mean it.
-_FIELDS = {
+_FIELDS: dict[str, tuple[str, ...]] = {
     "passed": ("label", "pass", "pass/fail", "human", "human_label", "verdict"),
     "id": (),
-    "input": ("question",),
-    "output": ("answer", "response"),
-    "expected": ("reference", "expected_answer", "expected_output"),
-    "context": ("contexts", "documents", "retrieved"),
+    "input": QUESTION_COLUMNS,
+    "output": (*ANSWER_COLUMNS, *RESPONSE_COLUMNS),
+    "expected": REFERENCE_COLUMNS,
+    "context": DOCUMENT_COLUMNS,
     "note": ("notes", "comment", "critique"),
     "author": (),
     "selected_by": (),
@@ -99,6 +113,8 @@ def _fields(headers: list[str], chosen: Mapping[str, str], path: str) -> dict[st
     for field, others in _FIELDS.items():
         free = set(keys.values()) - chosen.keys()
         found = {key for key in chosen if chosen[key] == field} or free & {field} or free & set(others)
+        if field in ("input", "expected", "context") and found <= free:  # their names are in order of preference
+            found = set(sorted(found, key=(field, *others).index)[:1])
         if len(found) > 1:
             advice = f"choose one with --column COLUMN={field}"
             raise TableError(f"{path}: {' and '.join(sorted(found))} could each be {field!r}; {advice}")
@@ -175,6 +191,8 @@ def _labelled(values: dict[str, Any]) -> Labelled:
 
 def _documents(context: Any) -> list[Any]:
     if isinstance(context, str) and context.startswith("["):  # a list, as a CSV cell holds one
-        with contextlib.suppress(ValueError):
+        try:
             context = parse_json(context)
+        except ValueError:
+            context = python_value(context)
     return context if isinstance(context, list) else [] if context is None else [context]

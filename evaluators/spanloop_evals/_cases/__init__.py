@@ -1,6 +1,6 @@
 """Cases: their format, their files, and how a production trace becomes one."""
 
-from spanloop_evals._cases.files import cases_of, dump_cases, file_parts, header_names, read_cases
+from spanloop_evals._cases.files import DatasetFile, is_file, read_cases, read_dataset
 from spanloop_evals._cases.from_trace import case_from_trace, case_id
 from spanloop_evals._cases.model import (
     FORMAT,
@@ -19,9 +19,9 @@ from spanloop_evals._cases.model import (
     parse_case,
 )
 from spanloop_evals._cases.recording import HOSTED, is_intercepted, request_hashes
-from spanloop_evals._cases.stored import collector_cases, dataset_path, is_file, stored_cases
 from spanloop_evals._cases.variations import VARIATION_KINDS, is_variation, vary
 from spanloop_evals._cases.version_sum import line_digest, version_of
+from spanloop_evals._cases.writing import dump_cases, file_parts
 
 __all__ = [
     "FORMAT",
@@ -29,6 +29,7 @@ __all__ = [
     "VARIATION_KINDS",
     "Case",
     "CaseDiff",
+    "DatasetFile",
     "Failure",
     "RecordedCall",
     "RecordedReply",
@@ -37,24 +38,20 @@ __all__ = [
     "case_from_trace",
     "case_id",
     "case_line",
-    "cases_of",
-    "collector_cases",
-    "dataset_path",
     "dataset_version",
     "diff_cases",
     "distinct_cases",
     "dump_cases",
     "file_parts",
     "filter_cases",
-    "header_names",
     "is_file",
     "is_intercepted",
     "is_variation",
     "line_digest",
     "parse_case",
     "read_cases",
+    "read_dataset",
     "request_hashes",
-    "stored_cases",
     "vary",
     "version_of",
 ]

@@ -14,7 +14,8 @@ from spanloop_evals._data import preview
 from spanloop_evals._evaluation import Evaluator, Score, evaluator, fingerprint
 from spanloop_evals._traces import Session, Span, Trace
 
-_REVISION = 1  # raise it when a change can alter a verdict: results of two versions are never pooled
+# Raise a check's when a change can alter its verdict: results of two versions are never pooled. The others are at 1.
+_REVISIONS = {"contains": 2, "expected_answer": 2, "expected_facts": 2}
 _SHOWN = 5
 
 
@@ -66,7 +67,7 @@ def factory(make: Callable[_Settings, Evaluator]) -> Callable[_Settings, Evaluat
 def define_check(
     check: Callable[..., Score], name: str | None, guardrail: bool, *settings: Any, needs_expected: bool = False
 ) -> Evaluator:
-    version = fingerprint(check.__name__, _REVISION, settings)
+    version = fingerprint(check.__name__, _REVISIONS.get(check.__name__, 1), settings)
     made = evaluator(name=name, version=version, guardrail=guardrail)(check)
     return replace(made, required=made.required | {"expected"}) if needs_expected else made
 

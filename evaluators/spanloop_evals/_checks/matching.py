@@ -13,6 +13,9 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u2060\ufeff"))
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
 # Not a part of a word, an id, a date or a longer number. Scripts without spaces have no such boundaries.
 _NUMBER = re.compile(r"(?<![\da-z.])(?<![\da-z]-)-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!-\d|\d|\.\d)")
+# Around a text that begins or ends with a digit: nothing that would make its number another, as in 25, -5 or 5.5.
+_NUMBER_STARTS = r"(?<!\d)(?<!\d\.)(?<!(?<![\w-])[-−])(?<!(?<![\w.])\.)(?!(?<=\d,)\d{3}(?!\d))"
+_NUMBER_ENDS = r"(?!\d|\.0*[1-9]|,\d{3}(?!\d))"
 _JOINED_BEFORE = r"(?<![0-9a-zß-ɏα-ωа-я])"
 _JOINED_AFTER = r"(?![0-9a-zß-ɏα-ωа-я])"
 
@@ -61,7 +64,18 @@ def states(text: str, value: Any) -> bool:
     phrase = words(value)
     before = _JOINED_BEFORE if re.match(_JOINED_AFTER, phrase) is None else ""
     after = _JOINED_AFTER if re.match(_JOINED_AFTER, phrase[-1:]) is None else ""
-    return re.search(before + re.escape(phrase) + after, text) is not None
+    return re.search(before + _with_whole_numbers(phrase) + after, text) is not None
+
+
+def holds(text: str, part: str) -> bool:
+    """Tell whether the text contains the part, other than by cutting a number: "5 kg" is not in "25 kg"."""
+    return part in text and re.search(_with_whole_numbers(part), text) is not None
+
+
+def _with_whole_numbers(part: str) -> str:
+    before = _NUMBER_STARTS if part[:1].isdecimal() else r"(?<!\d)" if re.match(r"-\d", part) else ""
+    after = "0*" if re.search(r"\d\.\d+$", part) else ""  # 3.50 states 3.5
+    return before + re.escape(part) + (after + _NUMBER_ENDS if part[-1:].isdecimal() else "")
 
 
 def agrees(found: Any, expected: Any, *, extra_keys: bool = True) -> bool:

@@ -12,7 +12,7 @@ from pydantic import Field
 from spanloop_evals._checks import matching
 from spanloop_evals._checks.definition import Count, Texts, define_check, factory, fail, listed, quoted, skip, wanted
 from spanloop_evals._checks.schema import compile_schema, describe
-from spanloop_evals._data import parse, parse_structure, preview, text_of
+from spanloop_evals._data import parse, parse_structure, preview, sole_text, text_of
 from spanloop_evals._evaluation import Evaluator, Score, error_without_output
 from spanloop_evals._traces import Span, Trace, entry_span
 
@@ -105,7 +105,8 @@ def contains(
 
     def verdict(output: Any, target: Any) -> Score:
         texts, within = listed(target), matching.searchable(output, keep_case=case_sensitive)
-        missing = [t for t in texts if matching.folded(matching.prose(t), keep_case=case_sensitive) not in within]
+        parts = [(each, matching.folded(matching.prose(each), keep_case=case_sensitive)) for each in texts]
+        missing = [each for each, part in parts if not matching.holds(within, part)]
         share = 1 - len(missing) / len(texts)
         if share == 1 or (match == "any" and share):
             return Score(True, value=share)
@@ -178,14 +179,21 @@ def length(
 
 @factory
 def expected_answer(answer: Any = None, *, name: str | None = None, guardrail: bool = False) -> Evaluator:
-    """Pass if the output equals the answer, by default the case's, apart from case, spacing and a final full stop."""
+    """Pass if the output equals the answer, by default the case's, apart from case, spacing and a final full stop.
+
+    A list of answers accepts any one of them, and the list itself.
+    """
 
     def plain(value: Any) -> Any:
         value = parse_structure(value)
         return value.strip().rstrip(".。!！") if isinstance(value, str) else value
 
     def verdict(output: Any, target: Any) -> Score:
-        if matching.agrees(plain(output), plain(target), extra_keys=False):
+        given, accepted = plain(output), [target]
+        if isinstance(target, list) and not isinstance(given, list):
+            accepted = target
+        readings = [given] if (text := sole_text(given)) is None else [given, plain(text)]
+        if any(matching.agrees(found, plain(each), extra_keys=False) for found in readings for each in accepted):
             return Score(True)
         return fail("factual", f"the output is {quoted([text_of(output)])}, not {quoted([text_of(target)])}")
 

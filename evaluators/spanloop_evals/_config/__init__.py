@@ -1,7 +1,7 @@
 """spanloop.toml, as the collector, experiments and pytest all read it."""
 
 from spanloop_evals._config.files import DEFAULT_CONFIG, ConfigFile
-from spanloop_evals._config.model import Alerts, Config, Rule, Where, is_http_url
+from spanloop_evals._config.model import Alerts, Config, OutsideScore, Rule, Where, is_http_url
 from spanloop_evals._config.reading import ConfigError, read_config
 from spanloop_evals._config.rules import (
     EvaluatorInfo,
@@ -19,6 +19,7 @@ __all__ = [
     "ConfigError",
     "ConfigFile",
     "EvaluatorInfo",
+    "OutsideScore",
     "Rule",
     "RuleSource",
     "Where",

@@ -184,6 +184,28 @@ class Rule(_Table):
         return self
 
 
+class OutsideScore(_Table):
+    """`[scores.NAME]`: what a score that is sent from outside means. It needs no table to be stored and shown."""
+
+    fails_below: float | None = Field(None, description="A number under this is a failure.")
+    fails_above: float | None = Field(None, description="A number over this is a failure.")
+    fails_on: list[bool | Text] | None = Field(
+        None, description="The categories that are failures, or `[true]` for a boolean that fails when it is true."
+    )
+    dataset: Name | None = Field(None, description="Failures become cases in this dataset.")
+    project: Name = Field("default", description="The project whose scores these are.")
+
+    def passes(self, value: bool | float | str) -> bool | None:
+        """Tell whether a value passes, or return None if nothing here says. By default a boolean is its own verdict."""
+        if isinstance(value, (bool, str)):
+            failing = [each for each in self.fails_on or () if isinstance(each, type(value))]
+            return value not in failing if failing else value if isinstance(value, bool) else None
+        if self.fails_below is None and self.fails_above is None:
+            return None
+        is_low = self.fails_below is not None and value < self.fails_below
+        return not is_low and not (self.fails_above is not None and value > self.fails_above)
+
+
 class Alerts(_Table):
     """`[alerts]`. Incidents are recorded with or without a webhook."""
 
@@ -222,6 +244,9 @@ class Config(BaseModel):
     online: Settling = Field(default=Settling.model_validate({}), description="When traffic has settled.")
     rules: list[Rule] = Field(default_factory=list, max_length=MAX_RULES, description="What is evaluated.")
     judges: dict[Name, Rubric] = Field(default_factory=dict, description="Judges by name, for rules to use.")
+    scores: dict[Text, OutsideScore] = Field(
+        default_factory=dict, description="What the scores that are sent from outside mean, by name."
+    )
     prices: dict[str, ModelPrice] = Field(
         default_factory=dict, description="USD for a million tokens, by model name. They win over the built-in prices."
     )

@@ -1,7 +1,25 @@
 """Reading data from outside: JSON values, tables in files, and the errors of validation."""
 
+from spanloop_evals._data.columns import (
+    ANSWER_COLUMNS,
+    DOCUMENT_COLUMNS,
+    QUESTION_COLUMNS,
+    REFERENCE_COLUMNS,
+    RESPONSE_COLUMNS,
+    column_key,
+)
 from spanloop_evals._data.pieces import LONG_BYTES, POSSIBLE_CUT, split_pieces
-from spanloop_evals._data.tables import Row, Table, TableError, column_key, csv_text, format_of, parse_json, read_table
+from spanloop_evals._data.sheets import parquet, parquet_rows
+from spanloop_evals._data.tables import (
+    Row,
+    Table,
+    TableError,
+    csv_text,
+    format_of,
+    parse_json,
+    python_value,
+    read_table,
+)
 from spanloop_evals._data.validation import first_problem
 from spanloop_evals._data.values import (
     MAX_COUNT,
@@ -24,12 +42,18 @@ from spanloop_evals._data.values import (
     text_of,
     under,
 )
+from spanloop_evals._data.writing import write_rows
 
 __all__ = [
+    "ANSWER_COLUMNS",
+    "DOCUMENT_COLUMNS",
     "LONG_BYTES",
     "MAX_COUNT",
     "MAX_LABEL",
     "POSSIBLE_CUT",
+    "QUESTION_COLUMNS",
+    "REFERENCE_COLUMNS",
+    "RESPONSE_COLUMNS",
     "Row",
     "Table",
     "TableError",
@@ -47,14 +71,18 @@ __all__ = [
     "label",
     "names_a_problem",
     "number",
+    "parquet",
+    "parquet_rows",
     "parse",
     "parse_json",
     "parse_structure",
     "placeholder_in",
     "preview",
+    "python_value",
     "read_table",
     "sole_text",
     "split_pieces",
     "text_of",
     "under",
+    "write_rows",
 ]

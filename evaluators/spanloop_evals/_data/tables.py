@@ -1,23 +1,28 @@
-"""Rows of a JSON Lines, JSON or CSV file, as people and spreadsheets save them."""
+"""Rows of a JSON Lines, JSON, YAML, CSV, Excel or Parquet file, as people and spreadsheets save them."""
 
 from __future__ import annotations
 
+import ast
 import csv
 import io
 import itertools
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
+from spanloop_evals._data.columns import column_key
+from spanloop_evals._data.sheets import parquet_rows, worksheets
+
 MAX_FILE_BYTES = 1 << 30
 _MAX_TITLE_ROWS = 50
 _DELIMITERS = (",", ";", "\t", "|")
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+_SUFFIXES = {".ndjson": "jsonl", ".tsv": "csv", ".yml": "yaml", ".xlsm": "xlsx"} | {
+    f".{name}": name for name in ("jsonl", "json", "csv", "yaml", "xlsx", "parquet")
+}
 # An apostrophe makes a spreadsheet take a cell as text. Text that already has one gets another, so reading undoes it.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 
@@ -35,17 +40,9 @@ class Row:
 @dataclass(frozen=True, slots=True)
 class Table:
     rows: list[Row]
-    format: str  # jsonl, json or csv
+    format: str  # jsonl, json, or csv for any table whose cells are text
     delimiter: str | None = None
-
-
-def column_key(name: str) -> str:
-    """Return what a header means, however it is typed.
-
-    "Expected Answer" and "expectedAnswer" are both "expected_answer".
-    """
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name).strip())
-    return re.sub(r"[\s_-]+", "_", text).casefold()
+    sheets: tuple[str, ...] = ()  # those of a workbook that have such a header; the first was read
 
 
 def format_of(name: str | os.PathLike[str]) -> str | None:
@@ -76,8 +73,13 @@ def parse_table(
 
     The suffix of `name` gives the format; without one, the first character does.
     """
-    if PurePath(name).suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise TableError(f"{name} is a workbook; save the sheet as CSV UTF-8")
+    if PurePath(name).suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise TableError(f"{name} is a kind of workbook that cannot be read; save it as .xlsx, or as CSV UTF-8")
+    names = {column_key(title) for title in header}
+    if format_of(name) == "xlsx":
+        return _workbook_table(data, name, names)
+    if format_of(name) == "parquet":
+        return _data_table(lambda: list(parquet_rows(io.BytesIO(data))), name)
     try:
         text = data.decode(encoding or "utf-8-sig").removeprefix("\ufeff")
     except LookupError:
@@ -87,7 +89,9 @@ def parse_table(
         advice = "save it as UTF-8, or name its encoding (such as cp1252, utf-16 or gb18030)"
         raise TableError(f"{name}, line {line}: the text is not {encoding or 'UTF-8'}; {advice}") from None
     if (format_of(name) or ("json" if text.lstrip()[:1] in "[{" else "csv")) == "csv":
-        return _csv_table(text, name, {column_key(title) for title in header}, delimiter)
+        return _csv_table(text, name, names, delimiter)
+    if format_of(name) == "yaml":
+        return _data_table(lambda: _yaml(text), name)
     is_array = text.lstrip().startswith("[")
     return Table(list(_json_rows(text, name)), "json" if is_array else "jsonl")
 
@@ -98,6 +102,56 @@ def parse_json(text: str) -> Any:
         return _DECODER.decode(text)
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+
+
+def python_value(text: str) -> Any:
+    """Return the list or dict that pandas wrote into a cell, such as `{'a': None}`, or else the text as it is.
+
+    The text must be exactly what Python prints, so that no sentence in brackets is taken for a list.
+    """
+    if not text.startswith(("[", "{")) or "'" not in text:
+        return text
+    try:
+        value = ast.literal_eval(text)
+        return json.loads(json.dumps(value, allow_nan=False)) if repr(value) == text else text
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def _yaml(text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.safe_load(text) or []
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from None
+
+
+def _data_table(load: Callable[[], Any], name: str) -> Table:
+    """Return the table of what a library loads, with dates and other values that JSON lacks as text."""
+    try:
+        text = json.dumps(load(), default=str)
+    except (ValueError, TypeError, OSError, RecursionError) as error:
+        raise TableError(f"cannot read {name}: {error}") from None
+    return Table(list(_json_rows(text, name)), "json")
+
+
+def _workbook_table(data: bytes, name: str, header: set[str]) -> Table:
+    try:
+        sheets = worksheets(data, MAX_FILE_BYTES)
+    except ValueError as error:
+        raise TableError(f"cannot read {name}: {error}") from None
+    header_rows = {
+        title: at
+        for title, rows in sheets.items()
+        if (at := next((n for n, row in enumerate(rows[:_MAX_TITLE_ROWS], 1) if _is_header(row, header)), None))
+    }
+    if not header_rows:
+        raise TableError(f"no sheet of {name} has a header with a column among {_names(header)}")
+    title, at = next(iter(header_rows.items()))
+    records = [(number, [_cell(cell) for cell in row]) for number, row in enumerate(sheets[title], 1)]
+    rows = _rows_under(records[at - 1], records[at:], f"{name}, sheet {title!r}, row", "give the column one")
+    return Table(rows, "csv", sheets=tuple(header_rows))
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -156,33 +210,53 @@ def _csv_table(text: str, name: str, header: set[str], delimiter: str | None) ->
     if not found:
         top = [line for line in itertools.islice(io.StringIO(text, newline=None), 3) if line.strip()]
         begins = f"it begins {' / '.join(line.strip() for line in top)!r:.300}" if top else "it is empty"
-        raise TableError(f"{name} has no header with a column among {', '.join(sorted(header))}; {begins}")
+        raise TableError(f"{name} has no header with a column among {_names(header)}; {begins}")
     header_line, titles, delimiter = min(found, key=lambda at: (at[0], -len(at[1])))
+    advice = f"give the column one, or put quotes around text that holds {delimiter!r}"
+    rows = _rows_under((header_line, titles), _records(text, name, delimiter, header_line), f"{name}, line", advice)
+    return Table(rows, "csv", delimiter)
+
+
+def _rows_under(
+    header: tuple[int, list[str]], records: Iterable[tuple[int, list[str]]], where: str, advice: str
+) -> list[Row]:
+    """Return the rows of numbered lists of cells. `advice` is for a cell that has no header."""
+    header_line, titles = header
     keys = sorted(column_key(title) for title in titles if title)
     if twice := [a for a, b in itertools.pairwise(keys) if a == b]:
-        raise TableError(f"{name}, line {header_line}: two columns are called {twice[0]!r}")
+        raise TableError(f"{where} {header_line}: two columns are called {twice[0]!r}")
     rows = []
-    for line, cells in _records(text, name, delimiter, header_line):
+    for line, cells in records:
+        if cells and not titles[0] and cells[0].isdecimal():  # pandas numbers its rows in a column with no title
+            cells[0] = ""
         if cells == titles or not any(cells):
             continue
-        place = f"{name}, line {line}"
         values = {title: cell for title, cell in itertools.zip_longest(titles, cells, fillvalue="") if cell}
         if "" in values:
-            advice = f"give the column one, or put quotes around text that holds {delimiter!r}"
-            raise TableError(f"{place}: the cell {values['']!r:.60} has no header; {advice}")
-        rows.append(Row(place, values))
-    return Table(rows, "csv", delimiter)
+            raise TableError(f"{where} {line}: the cell {values['']!r:.60} has no header; {advice}")
+        rows.append(Row(f"{where} {line}", values))
+    return rows
+
+
+def _names(header: set[str]) -> str:
+    return ", ".join(sorted(name for name in header if not name.endswith("*")))
+
+
+def _is_header(cells: list[str], header: set[str]) -> bool:
+    keys = [column_key(_cell(cell)) for cell in cells]
+    # "input.question" and "input:json" count as "input". A name such as "input_*" counts for all that begin so.
+    stems = (re.sub(r"(\.[^\W_].*|:json)$", "", key) for key in keys)
+    beginnings = tuple(name[:-1] for name in header if name.endswith("*"))
+    words = [column_key(cell) for cell in cells if " " not in cell.strip()]  # unlike a title above the header
+    return not header.isdisjoint([*keys, *stems]) or any(word.startswith(beginnings) for word in words)
 
 
 def _find_header(text: str, delimiter: str, header: set[str]) -> tuple[int, list[str], str] | None:
     # Line by line, since a title may hold a stray quote.
     for number, line in enumerate(itertools.islice(io.StringIO(text[: 1 << 20], newline=""), _MAX_TITLE_ROWS), 1):
         cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
-        titles = [_cell(cell) for cell in cells]
-        # "input.question" and "input:json" count as "input".
-        keys = [column_key(title) for title in titles]
-        if not header.isdisjoint([*keys, *(re.sub(r"(\.[^\W_].*|:json)$", "", key) for key in keys)]):
-            return number, titles, delimiter
+        if _is_header(cells, header):
+            return number, [_cell(cell) for cell in cells], delimiter
     return None
 
 
@@ -203,10 +277,12 @@ def _cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def csv_text(rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
+def csv_text(rows: Iterable[Sequence[str | float]], delimiter: str = ",") -> str:
     """Return the rows as CSV in which no cell runs as a formula."""
     out = io.StringIO()
     # Quoted throughout, or a spreadsheet that splits on another separator could start a cell in mid-text.
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerows([f"'{cell}" if _FORMULA.match(cell) else cell for cell in row] for row in rows)
+    writer.writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
+    )
     return out.getvalue()

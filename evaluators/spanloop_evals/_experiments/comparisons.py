@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from spanloop_evals._render import Summary, SummaryTable, plain_text
+from spanloop_evals._experiments.reports import low_end
+from spanloop_evals._render import Summary, SummaryTable, amount, html, plain_text, with_interval
+from spanloop_evals._statistics import Distribution
 
 Verdict = Literal["blocked", "regressed", "inconclusive", "improved", "no_regression"]
 Status = Literal["fixed", "broken", "unchanged", "undecided"]
@@ -39,6 +41,16 @@ class CaseChange(BaseModel):
     reason: str | None
 
 
+class NumberChange(BaseModel):
+    """The values that one evaluator gave to the cases that have some in both runs. They do not decide the verdict."""
+
+    evaluator: str
+    base: Distribution
+    new: Distribution
+    difference: float
+    interval: tuple[float, float] | None
+
+
 class Mismatches(BaseModel):
     """What was left out of the comparison, or makes it unsound."""
 
@@ -64,6 +76,7 @@ class Comparison(BaseModel):
     changed_versions: dict[str, tuple[str | None, str | None]]
     notes: list[str]
     cases: list[CaseChange]
+    numbers: list[NumberChange] = Field(default_factory=list)
 
     def exit_code(self, *, require_improved: bool = False, allow_inconclusive: bool = False) -> int:
         if self.verdict == "inconclusive":
@@ -75,6 +88,9 @@ class Comparison(BaseModel):
 
     def __str__(self) -> str:
         return plain_text(comparison_document(self))
+
+    def _repr_html_(self) -> str:
+        return html(comparison_document(self))
 
 
 def comparison_document(comparison: Comparison) -> Summary:
@@ -97,6 +113,10 @@ def comparison_document(comparison: Comparison) -> Summary:
             SummaryTable(
                 ["group", "cases", "base", "new", "change in points", "fixed", "broken"], list(map(_change, parts))
             ),
+            SummaryTable(
+                ["evaluator", "cases", "base mean", "new mean", "change", "base low end", "new low end"],
+                list(map(_number_change, comparison.numbers)),
+            ),
             SummaryTable(["failed guardrail", "case"], guardrails),
             SummaryTable(["case", "status", "base", "new", "reason"], cases),
             SummaryTable(["version", "base", "new"], versions),
@@ -111,3 +131,8 @@ def _change(part: Difference) -> list[str]:
     rates = ["-" if rate is None else f"{rate:.1%}" for rate in (part.base_pass_rate, part.new_pass_rate)]
     name = f"{part.name} (regressed)" if part.regressed else part.name
     return [name, str(part.cases), *rates, change, str(part.fixed), str(part.broken)]
+
+
+def _number_change(one: NumberChange) -> list[str]:
+    means = amount(one.base.mean), amount(one.new.mean), with_interval(one.difference, one.interval, "+")
+    return [one.evaluator, str(one.new.units), *means, low_end(one.base), low_end(one.new)]

@@ -12,7 +12,7 @@ from spanloop_evals._experiments.replay.notes import count_answers, count_remedi
 from spanloop_evals._experiments.reports import Cost, EvaluatorFigures, Group, Rate, Report, RetryPolicy, WeakCase
 from spanloop_evals._experiments.runs import Run, RunEvaluator, Trial
 from spanloop_evals._render import counted, some_of
-from spanloop_evals._statistics import mean_interval, pass_at_k, pass_hat_k
+from spanloop_evals._statistics import distribution_of, mean_interval, pass_at_k, pass_hat_k
 
 _MOST_ATTEMPTS = 10  # the k shown run to this, and then jump to the number of trials
 _WORST_CASES = 10
@@ -164,7 +164,18 @@ def _evaluator_figures(evaluator: RunEvaluator, trials: list[Trial]) -> Evaluato
                     verdicts[trial.case_id].append(result.outcome == "pass")
                 last_error = result.reason if result.outcome == "error" else last_error
     rate = _rate(fmean(passed) for passed in verdicts.values())
-    return EvaluatorFigures(**dict(evaluator), **dict(rate), outcomes=outcomes, last_error=last_error)
+    numbers = distribution_of(values_by_case(evaluator.name, trials).values())
+    return EvaluatorFigures(**dict(evaluator), **dict(rate), outcomes=outcomes, last_error=last_error, numbers=numbers)
+
+
+def values_by_case(evaluator: str, trials: Iterable[Trial]) -> dict[str, list[float]]:
+    """Return the numbers that an evaluator gave to each case's trials."""
+    values = defaultdict(list)
+    for trial in (trial for trial in trials if trial.outcome != "unreplayable"):
+        for result in trial.results:
+            if result.evaluator == evaluator and result.value is not None and math.isfinite(result.value):
+                values[trial.case_id].append(result.value)
+    return values
 
 
 def _groups(run: Run, passes: dict[str, int]) -> list[Group]:

@@ -7,13 +7,21 @@ import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from spanloop_evals._experiments.comparisons import CaseChange, Comparison, Difference, Mismatches, Status, Verdict
-from spanloop_evals._experiments.figures import Slots, count_passes, explaining_trial, failed_guardrails
+from spanloop_evals._experiments.comparisons import (
+    CaseChange,
+    Comparison,
+    Difference,
+    Mismatches,
+    NumberChange,
+    Status,
+    Verdict,
+)
+from spanloop_evals._experiments.figures import Slots, count_passes, explaining_trial, failed_guardrails, values_by_case
 from spanloop_evals._experiments.replay.notes import reliance
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import Run, Trial, read_run
 from spanloop_evals._render import counted, some_of
-from spanloop_evals._statistics import chance_of_gain, corrected_level, mean_interval
+from spanloop_evals._statistics import chance_of_gain, corrected_level, distribution_of, mean_change, mean_interval
 
 # One side of a 95% interval. The overall test gets this much and the groups share as much again, so 5% in all.
 _LEVEL = 0.025
@@ -103,7 +111,23 @@ def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bo
         changed_versions=_changed_versions(base, new),
         notes=_notes(base, new, mismatches),
         cases=[pair.change for pair in pairs],
+        numbers=_number_changes(base, new, [pair.change.id for pair in pairs], mismatches),
     )
+
+
+def _number_changes(base: Run, new: Run, paired: list[str], mismatches: Mismatches) -> list[NumberChange]:
+    trials = [[trial for slots in run.by_case().values() for trial in slots if trial] for run in (base, new)]
+    changes = []
+    for name in (one.name for one in new.evaluators if one.name not in mismatches.evaluators):
+        old, now = (values_by_case(name, of_run) for of_run in trials)
+        both = [(old[id], now[id]) for id in paired if id in old and id in now]
+        before, after = distribution_of(pair[0] for pair in both), distribution_of(pair[1] for pair in both)
+        if before and after:
+            difference, interval = mean_change(both)
+            changes.append(
+                NumberChange(evaluator=name, base=before, new=after, difference=difference, interval=interval)
+            )
+    return changes
 
 
 def _pair_up(base: Run, new: Run, size: int) -> tuple[list[_Pair], Mismatches]:

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 
 from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.runs import Run, RunEvaluator
-from spanloop_evals._render import Summary, SummaryTable, counted, plain_text
+from spanloop_evals._render import Summary, SummaryTable, amount, counted, html, plain_text, with_interval
+from spanloop_evals._statistics import Distribution
 
 
 class Rate(BaseModel):
@@ -30,6 +31,7 @@ class EvaluatorFigures(RunEvaluator, Rate):
 
     outcomes: dict[str, int]
     last_error: str | None
+    numbers: Distribution | None = None  # of the values that it gave, if any
 
 
 class RetryPolicy(BaseModel):
@@ -101,6 +103,9 @@ class Report(BaseModel):
     def __str__(self) -> str:
         return plain_text(report_document(self))
 
+    def _repr_html_(self) -> str:
+        return html(report_document(self))
+
 
 def report_document(report: Report) -> Summary:
     overall = Rate(rate=report.pass_rate, interval=report.interval, cases=report.cases)
@@ -138,6 +143,7 @@ def _spending(report: Report) -> list[str]:
 
 def _report_sections(report: Report) -> list[SummaryTable]:
     evaluators = [[_title(one), one.version, _rate(one), *map(str, one.outcomes.values())] for one in report.evaluators]
+    numbers = [[one.name, *_numbers(one.numbers)] for one in report.evaluators if one.numbers]
     repeats = [[str(k), _rate(rate), _rate(report.pass_hat_k[k])] for k, rate in report.pass_at_k.items()]
     retries = [
         [str(p.max_attempts), _rate(p.success), f"{p.mean_attempts:.2f}", _usd(p.cost_per_success_usd)]
@@ -148,12 +154,24 @@ def _report_sections(report: Report) -> list[SummaryTable]:
     worst = [[c.id, f"{c.passed_trials}/{c.trials}", c.outcome, c.reason or ""] for c in report.worst_cases]
     return [
         SummaryTable(["evaluator", "version", "pass rate", "pass", "fail", "skipped", "error"], evaluators),
+        SummaryTable(["evaluator", "mean value", "cases", "low end", "p5", "median", "highest"], numbers),
         SummaryTable(["k", "pass@k (any of k)", "pass^k (all of k)"], repeats if several else []),
         SummaryTable(["attempts allowed", "success", "mean attempts", "cost a success"], retries if several else []),
         SummaryTable(["group", "pass rate", "passed"], groups),
         SummaryTable(["failure category", "trials"], [[name, str(count)] for name, count in report.categories.items()]),
         SummaryTable(["worst cases", "passed", "outcome", "reason"], worst),
     ]
+
+
+def low_end(numbers: Distribution) -> str:
+    """Say how many of the values are the lowest, which a mean hides."""
+    first = numbers.bins[0]
+    return f"{first.share:.1%} {'are' if first.low == first.high else 'under'} {amount(first.high)}"
+
+
+def _numbers(numbers: Distribution) -> list[str]:
+    mean, others = with_interval(numbers.mean, numbers.interval), (numbers.p5, numbers.median, numbers.highest)
+    return [mean, f"{numbers.units:,}", low_end(numbers), *map(amount, others)]
 
 
 def _title(evaluator: RunEvaluator) -> str:

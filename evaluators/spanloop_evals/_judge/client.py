@@ -8,39 +8,28 @@ import functools
 import json
 import os
 import random
-import re
 import time
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
 
+from spanloop_evals._data import parse
 from spanloop_evals._evaluation import EvaluatorError, call
+from spanloop_evals._judge.failures import PromptTooLongError, RefusedRequestError, failure_of, holds_error
 from spanloop_evals._judge.rubric import Rubric
 from spanloop_evals._traces import output_with_reasoning
 
 if TYPE_CHECKING:
     import ssl
 
-    import openai
-
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 8
 _MAX_PAUSE_SECONDS = 600  # one wild Retry-After must not silence a judge for days
 
-_ABOUT_LENGTH = re.compile(r"context.{0,12}(length|size|window)|(prompt|input) is too long", re.IGNORECASE)
-_ABOUT_FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured.output|grammar", re.IGNORECASE)
-_ABOUT_MODEL = re.compile(
-    r"(unknown|invalid|no such|not a valid) model|model\b.{0,80}(not.found|not exist)|model_not_found", re.IGNORECASE
-)
-_ABOUT_ACCOUNT = re.compile(r"insufficient_quota|api.key|credit balance", re.IGNORECASE)
-
-
-class PromptTooLongError(EvaluatorError):
-    """The model's context cannot hold the prompt."""
-
-
-class _RefusedRequestError(EvaluatorError):
-    """The endpoint would not take the request as it was; it may take a plainer one."""
+_SMALLEST_WINDOW = 2040  # tokens
+_PADDING = " 0 ." * 32  # at least 32 tokens for any model, and nothing to judge
+_SAME_COUNT = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +40,7 @@ class Completion:
     input_tokens: int | None
     output_tokens: int | None
     cached_input_tokens: int | None
+    refused: bool = False  # the text is then the model's refusal
 
 
 class ModelClient:
@@ -70,6 +60,7 @@ class ModelClient:
             {},
         ]
         self._paused_until = 0.0  # a Retry-After holds for the calls that follow, too
+        self._known_to_fit = 0  # tokens
 
     async def start(self) -> float:
         """Load the client library, which takes seconds once, and return the deadline for one judgement."""
@@ -77,12 +68,31 @@ class ModelClient:
             await call(_load)
         return time.monotonic() + self._rubric.timeout_seconds
 
-    async def complete(self, messages: list[dict[str, str]], deadline: float) -> Completion:
+    async def complete(
+        self, messages: list[dict[str, str]], deadline: float, paid: list[Completion] | None = None
+    ) -> Completion:
+        """Return the model's reply to the whole of the messages. Each reply that it took is added to `paid`.
+
+        Ollama cuts a prompt that is too long, rubric and all, and answers as if it had not. Only its count of tokens
+        shows that. So where the count is suspicious, a longer prompt is sent: it must be counted as longer.
+        """
+        paid = [] if paid is None else paid
+        paid.append(completion := await self._in_any_format(messages, deadline))
+        counted = completion.input_tokens or 0
+        if counted > self._known_to_fit and _may_be_cut(counted, messages):
+            longer = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _PADDING}]
+            paid.append(await self._in_any_format(longer, deadline))
+            if abs((paid[-1].input_tokens or 0) - counted) < _SAME_COUNT:
+                raise PromptTooLongError(f"the model's server cut the prompt to {counted:,} tokens; raise its context")
+            self._known_to_fit = counted
+        return completion
+
+    async def _in_any_format(self, messages: list[dict[str, str]], deadline: float) -> Completion:
         formats = self._formats
         while True:
             try:
                 completion = await self._with_retries({"messages": messages, **formats[0]}, deadline)
-            except _RefusedRequestError:
+            except RefusedRequestError:
                 if not (formats := formats[1:]):
                     raise
             else:
@@ -119,19 +129,28 @@ class ModelClient:
 
         rubric, key = self._rubric, self._key()
         http = openai.DefaultAsyncHttpxClient(verify=_load())
-        options: dict[str, Any] = {"base_url": rubric.base_url} if rubric.base_url else {}
+        # The library would put its path after a query, such as Azure's ?api-version=.
+        address, _, query = (rubric.base_url or os.environ.get("OPENAI_BASE_URL", "")).partition("?")
+        options: dict[str, Any] = {"base_url": address or None, "default_query": dict(parse_qsl(query))}
         async with openai.AsyncOpenAI(api_key=key, http_client=http, max_retries=0, timeout=None, **options) as client:
             try:
-                reply = await client.chat.completions.with_raw_response.create(
+                raw = await client.chat.completions.with_raw_response.create(
                     model=rubric.model, extra_body=rubric.parameters, **request
                 )
+                response = raw.http_response
             except openai.APIStatusError as error:
-                raise self._classify(error, key) from None
+                response = error.response
             except openai.APIConnectionError as error:
                 cause = _without(key, repr(error.__cause__))
                 message = f"cannot reach the model at {client.base_url.netloc.decode()}: {cause}"
                 raise EvaluatorError(message, fault="transient") from None
-        return _completion(_without(key, reply.text), rubric.model)
+        body = _without(key, response.text)
+        if response.is_success and not holds_error(parse(body)):
+            return _completion(body, rubric.model)
+        failure = failure_of(response.status_code, body, rubric.parameters)
+        if failure.fault == "transient":
+            self._paused_until = max(self._paused_until, time.monotonic() + _retry_after(response.headers))
+        raise failure
 
     def _key(self) -> str:
         variable = self._rubric.api_key_env or "OPENAI_API_KEY"
@@ -143,36 +162,25 @@ class ModelClient:
             raise EvaluatorError(f"the judge has no key: set the environment variable {variable}", fault="blocked")
         return key or "none"  # a local server needs no key, but the library wants one
 
-    def _classify(self, error: openai.APIStatusError, key: str) -> EvaluatorError:
-        status, body = error.status_code, _without(key, error.response.text)[:2000]
-        said = error.body.get("message") if isinstance(error.body, dict) else None
-        message = f"the model's endpoint answered {status}: {_without(key, str(said or body))[:500]}"
-        details = {"reply": body}
-        if status == 429 and "insufficient_quota" in body:
-            return EvaluatorError(message, details=details, fault="blocked")
-        if status != 429 and (status == 413 or _ABOUT_LENGTH.search(body)):
-            return PromptTooLongError(message, details=details)
-        if status != 429 and _ABOUT_FORMAT.search(body):
-            return _RefusedRequestError(message, details=details)
-        if status in (408, 409, 429) or status >= 500:
-            self._paused_until = max(self._paused_until, time.monotonic() + _retry_after(error.response.headers))
-            return EvaluatorError(message, details=details, fault="transient")
-        ours = any(re.search(rf"\b{re.escape(name)}\b", message) for name in self._rubric.parameters)
-        if status not in (400, 422) or ours or _ABOUT_MODEL.search(body) or _ABOUT_ACCOUNT.search(body):
-            return EvaluatorError(message, details=details, fault="blocked")
-        return _RefusedRequestError(message, details=details)  # some servers do not say what they dislike
+
+def _may_be_cut(tokens: int, messages: list[dict[str, str]]) -> bool:
+    """Tell whether a prompt's count is the size of a context window, or too small for so much text."""
+    size = sum(len(message["content"].encode(errors="replace")) for message in messages)
+    is_round = min(tokens % 512, -tokens % 512) <= 8 or (min(tokens % 1000, -tokens % 1000) <= 2 and size > 2 * tokens)
+    return _SMALLEST_WINDOW <= tokens < size and (is_round or size > 6 * tokens)
 
 
 @functools.cache
 def _load() -> ssl.SSLContext:
     """Import the client library, and return the TLS context that all connections share.
 
-    Reading the certificates is most of what a new connection pool costs.
+    It is the one that the library would make for each, which trusts the system's authorities. Reading their
+    certificates is most of what a new connection pool costs.
     """
-    import httpx
+    import httpx2
     import openai.resources.chat  # noqa: F401
 
-    return httpx.create_ssl_context()
+    return httpx2.create_ssl_context()
 
 
 def _retry_after(headers: Any) -> float:
@@ -199,7 +207,9 @@ def _completion(body: str, model: str) -> Completion:
         model = str(whole.get("model") or model)
         if sent is not None and received is not None:
             received = output_with_reasoning(model, sent, received, total)
-        return Completion(content, choice.get("finish_reason"), model, sent, received, cached)
+        finish_reason = choice.get("finish_reason")
+        refused = finish_reason == "refusal" or content == choice["message"].get("refusal") != ""
+        return Completion(content, finish_reason, model, sent, received, cached, refused)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         message = "the endpoint's answer is not a chat completion; check base_url"
         raise EvaluatorError(message, details={"reply": body[:2000]}) from None

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from spanloop._scope import origin
+from spanloop_evals._data import preview
 from spanloop_evals._evaluation import Evaluator, EvaluatorError, Score, Subject, error_without_output, fingerprint
 from spanloop_evals._judge import evidence, prompt, reply
 from spanloop_evals._judge.built_in import BUILT_IN, Question
-from spanloop_evals._judge.client import Completion, ModelClient, PromptTooLongError
+from spanloop_evals._judge.client import Completion, ModelClient
+from spanloop_evals._judge.failures import PromptTooLongError
 from spanloop_evals._judge.rubric import Options, Rubric
 from spanloop_evals._traces import Prices
 
@@ -106,27 +108,30 @@ class _Judge:
         """Ask the model, with less evidence each time that its context proves too small. Fills in `details`."""
         deadline = await self._client.start()
         max_chars = self._rubric.max_chars
+        paid: list[Completion] = []
         while True:
             shown, truncated = prompt.present(sections, self._rubric, max_chars)
             details.update(prompt=f"{self.instructions}\n\n{shown}", model=self._rubric.model, truncated=truncated)
             messages = [{"role": "system", "content": self.instructions}, {"role": "user", "content": shown}]
             try:
-                completion = await self._client.complete(messages, deadline)
+                completion = await self._client.complete(messages, deadline, paid)
             except PromptTooLongError:
                 if (max_chars := min(max_chars, len(shown)) // 2) < _MIN_CHARS:
                     raise
                 continue
-            details.update(
-                reply=completion.text[:_MAX_KEPT_REPLY_CHARS],
-                model=completion.model,
-                input_tokens=completion.input_tokens,
-                output_tokens=completion.output_tokens,
-                cost_usd=self._cost(completion),
-            )
+            finally:
+                details.update(
+                    input_tokens=_total([each.input_tokens for each in paid]),
+                    output_tokens=_total([each.output_tokens for each in paid]),
+                    cost_usd=_total([self._cost(each) for each in paid]),
+                )
+            details.update(reply=completion.text[:_MAX_KEPT_REPLY_CHARS], model=completion.model)
             return completion
 
     def _verdict(self, completion: Completion, sections: list[evidence.Section], details: dict[str, Any]) -> Score:
         threshold = self._rubric.threshold
+        if completion.refused:
+            raise EvaluatorError(f"the model refused to judge this: {preview(completion.text)}", details=details)
         try:
             if unfinished := _UNFINISHED.get(str(completion.finish_reason)):
                 raise reply.BadReplyError(unfinished)
@@ -150,3 +155,7 @@ class _Judge:
         # The name that was asked for may be a deployment's, which only the reply turns into a model's.
         costs = (self._prices.cost(model, *tokens) for model in (self._rubric.model, completion.model))
         return next((cost for cost in costs if cost is not None), None)
+
+
+def _total(amounts: list[Any]) -> Any:
+    return None if not amounts or None in amounts else sum(amounts)

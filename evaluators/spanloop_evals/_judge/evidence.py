@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from spanloop._attachments import without_attachments
 from spanloop_evals._data import placeholder_in, text_of
 from spanloop_evals._evaluation import Subject, error_without_output
 from spanloop_evals._judge.built_in import Evidence
@@ -52,7 +53,10 @@ def gather(subject: Subject, sees: Sequence[Evidence]) -> list[Section]:
         raise NoEvidenceError("the agent retrieved nothing: there is no document and no tool result")
     if "tool_calls" in sees and all(turn.trace is None and turn.span is None for turn in turns):
         raise NoEvidenceError("there is no trace to read tool calls from")
-    return sections
+    shown = [Section(tag, without_attachments(text)) for tag, text in sections]
+    if shown != sections:
+        shown.append(Section("note", "The agent saw images or files that you cannot. Each is marked as left out."))
+    return shown
 
 
 def _earlier_turns(subject: Subject) -> Iterator[Section]:

@@ -7,9 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from spanloop_evals._data import preview
+
 _THOUGHT_END = re.compile(r"</(?:think|thinking|thought)>", re.IGNORECASE)
 _THOUGHT_START = re.compile(r"<(?:think|thinking|thought)>", re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*"')
+_TEXT_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]+|\\.)*"?)|,(?=\s*[}\]])', re.DOTALL)
 _MAX_FALSE_STARTS = 100  # each costs a pass over the rest of the reply
 
 _Piece = tuple[str, list[tuple[str, Any]] | None]  # the text, and its members if it is a JSON object
@@ -47,7 +50,8 @@ def read(reply: str, *, scaled: bool, evidence: str = "") -> tuple[str, str | in
         if values and _squeezed(text) not in quotable:  # else it only quotes the text under judgement
             found += [_validated(dict(pairs or []).get("reasoning"), key, value) for value in values]
     if not found:
-        raise BadReplyError(f"it has no JSON object with a {key} of its own" if reply.strip() else "it is empty")
+        lacking = f"it has no JSON object with a {key} of its own, and reads {preview(reply, 120)!r}"
+        raise BadReplyError(lacking if reply.strip() else "it is empty")
     if len({verdict for _, verdict in found}) > 1:
         raise BadReplyError(f"it gives more than one {key}")
     return found[-1]
@@ -67,15 +71,25 @@ def _pieces(reply: str) -> Iterator[_Piece]:
         if start < done:
             continue
         try:
-            pairs, end = decoder.raw_decode(reply, start)
+            text, pairs = _object_at(decoder, reply, start)
         except (ValueError, RecursionError):
             if (false_starts := false_starts + 1) > _MAX_FALSE_STARTS:
                 raise BadReplyError("its JSON is broken or cut off") from None
             continue
         yield reply[done:start], None
-        yield reply[start:end], pairs
-        done = end
+        yield text, pairs
+        done = start + len(text)
     yield reply[done:], None
+
+
+def _object_at(decoder: json.JSONDecoder, reply: str, start: int) -> _Piece:
+    """Return the object that starts here. A comma after a last member changes no meaning, and becomes a space."""
+    try:
+        pairs, end = decoder.raw_decode(reply, start)
+    except ValueError:
+        reply, start = _TEXT_OR_TRAILING_COMMA.sub(lambda found: found[1] or " ", reply[start:]), 0
+        pairs, end = decoder.raw_decode(reply)
+    return reply[start:end], pairs
 
 
 def _after_thinking(pieces: list[_Piece]) -> list[_Piece]:
@@ -101,5 +115,5 @@ def _validated(reasoning: Any, key: str, value: Any) -> tuple[str, str | int]:
 
 
 def _squeezed(text: str) -> str:
-    """Return the text without the spacing and the escapes that quoting changes."""
-    return "".join(text.replace("\\", "").split())
+    """Return the text without the spacing, commas and escapes that quoting changes."""
+    return "".join(text.replace("\\", "").replace(",", "").split())

@@ -1,6 +1,17 @@
-"""Results as documents, printed as terminal text or Markdown."""
+"""Results as documents, printed as terminal text, Markdown or HTML."""
 
-from spanloop_evals._render.documents import Summary, SummaryTable, markdown, plain_text
-from spanloop_evals._render.phrases import counted, printable, some_of
+from spanloop_evals._render.documents import Summary, SummaryTable, html, markdown, plain_text
+from spanloop_evals._render.phrases import amount, counted, printable, some_of, with_interval
 
-__all__ = ["Summary", "SummaryTable", "counted", "markdown", "plain_text", "printable", "some_of"]
+__all__ = [
+    "Summary",
+    "SummaryTable",
+    "amount",
+    "counted",
+    "html",
+    "markdown",
+    "plain_text",
+    "printable",
+    "some_of",
+    "with_interval",
+]

@@ -1,4 +1,4 @@
-"""A document of lines and tables, as terminal text or Markdown. Its text is untrusted."""
+"""A document of lines and tables, as terminal text, Markdown or HTML. Its text is untrusted."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import re
 import shutil
 from dataclasses import dataclass, field
+from html import escape
 
 from rich import box
 from rich.console import Console
@@ -68,6 +69,23 @@ def markdown(document: Summary) -> str:
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     blocks.append("\n".join(f"- {_escaped(note)}" for note in document.notes))
     return "\n\n".join(blocks).rstrip() + "\n"
+
+
+def html(document: Summary) -> str:
+    """Return the document for a notebook, which styles it. The classes keep MathJax from reading dollars as maths."""
+
+    def each(tag: str, texts: list[str], style: str = "") -> str:
+        return "".join(f"<{tag}{style}>{escape(_one_line(text))}</{tag}>" for text in texts)
+
+    left = ' style="text-align: left"'
+    parts = [each("h3", [document.title]), f"<ul>{each('li', document.lines)}</ul>"]
+    for section in document.sections:
+        if section.rows:
+            rows = "".join(f"<tr>{each('td', row, left)}</tr>" for row in _shown(section))
+            parts.append(
+                f"<table><thead><tr>{each('th', section.headers, left)}</tr></thead><tbody>{rows}</tbody></table>"
+            )
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}{each("p", document.notes)}</div>'
 
 
 def _escaped(text: str) -> str:

@@ -4,6 +4,7 @@ from spanloop_evals._statistics.clustered import chance_of_gain, corrected_level
 from spanloop_evals._statistics.drift import pass_rate_drop, rise
 from spanloop_evals._statistics.estimators import cohens_kappa, pass_at_k, pass_hat_k, wilson_interval
 from spanloop_evals._statistics.holdout import in_holdout
+from spanloop_evals._statistics.numbers import Bin, Distribution, Repeated, distribution, distribution_of, mean_change
 from spanloop_evals._statistics.rates import (
     Correction,
     Estimate,
@@ -15,14 +16,20 @@ from spanloop_evals._statistics.rates import (
 )
 
 __all__ = [
+    "Bin",
     "Correction",
+    "Distribution",
     "Estimate",
+    "Repeated",
     "Tally",
     "chance_of_gain",
     "cohens_kappa",
     "corrected_level",
     "corrected_rate",
+    "distribution",
+    "distribution_of",
     "in_holdout",
+    "mean_change",
     "mean_interval",
     "pass_at_k",
     "pass_hat_k",

@@ -20,6 +20,10 @@ _Tariff = Callable[[int | None], _Tiers]
 
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 _BEDROCK_MODEL = re.compile(r"([a-z-]+\.){1,2}[a-z]")  # us.anthropic.claude-…, amazon.nova-…
+# Ollama's names end in a tag, as in deepseek-r1:8b. Hosted ones with a colon are ft:…, …-v1:0 and OpenRouter's …:free.
+_LOCAL_MODEL = re.compile(
+    r"(?!ft:)[^/:]+:(?!(\d+|free|extended|thinking|online|nitro|floor)$)[^:]+$|[^:]+:(latest|i?q\d|[\d.x]+[bm])"
+)
 _SELF_HOSTED = frozenset({"ollama", "ollama_chat", "vllm", "hosted_vllm", "llama.cpp", "lmstudio", "lm_studio"})
 _CATALOGUE_IDS = {"gcp": "google", "gemini": "google", "vertex_ai": "google", "bedrock": "aws", "x_ai": "x-ai"}
 _LAST_SECOND = 2**33  # spans can carry any time, and datetime cannot
@@ -87,7 +91,7 @@ def _look_up(model: str, provider: str) -> catalogue.ModelInfo | None:
     from genai_prices.data_snapshot import find_provider_by_id
 
     prefix, _, rest = model.partition("/")
-    if _SELF_HOSTED & {provider, prefix}:
+    if _SELF_HOSTED & {provider, prefix} or _LOCAL_MODEL.match(model):
         return None
     family = provider.partition(".")[0]
     bedrock = "aws" if _BEDROCK_MODEL.match(model) else ""

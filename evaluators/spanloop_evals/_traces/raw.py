@@ -65,5 +65,6 @@ class SpanFacts:
     metadata: dict[str, Any] | None = None
     has_own_metadata: bool = False  # our SDK set some of it, as against a framework
     is_mcp: bool = False
+    is_history: bool = False  # it was imported, or came days after it ended; the collector sets this
     trace_spans: int | None = None  # on a root: how many spans the trace has, where the SDK knows that no more follow
     trial: tuple[str, str] | None = None  # on the root of a turn of an experiment: the run's id and the case's

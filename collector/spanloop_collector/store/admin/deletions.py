@@ -91,6 +91,10 @@ def erase_traces(store: Store, project: str, trace_ids: Collection[str], user_id
     for ids in batches(trace_ids):
         sql = f"SELECT DISTINCT {_SHARED_HASHES} AS hash FROM spans WHERE {_PROJECT} AND {_OF_TRACES} AND pieces != ''"
         shared = [row["hash"] for row in store.query(sql, project=project, ids=ids)]
+        # A comment on a whole session may quote any of its turns.
+        sql = f"SELECT DISTINCT session_id FROM spans WHERE {_PROJECT} AND {_OF_TRACES} AND session_id != ''"
+        for subjects in batches([*ids, *(row["session_id"] for row in store.query(sql, project=project, ids=ids))]):
+            _delete(store, "outside_scores", f"{_PROJECT} AND subject IN {_IDS}", project=project, ids=subjects)
         for table, holding in _TRACE_TABLES.items():
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
         # A span that arrived meanwhile has been summarised together with those that are now gone.
@@ -140,6 +144,7 @@ def expire(store: Store, cutoff_ns: int) -> None:
     for table, age in _AGES.items():
         where = f"{age} < {{cutoff:UInt64}} AND trace_id != '' AND NOT {_OF_TRACES}"
         _delete(store, table, where, cutoff=cutoff_ns, ids=ids)
+    _delete(store, "outside_scores", "received_ns < {cutoff:UInt64}", cutoff=cutoff_ns)
     sql = f"""
         SELECT project, groupUniqArray(hash) AS hashes FROM contents
         WHERE trace_id = '{WHOLE_PROJECT}' AND received_ns < {{cutoff:UInt64}} GROUP BY project"""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
 from spanloop_evals._experiments import Run
 
 _OF_RUN = "project = {project:String} AND run_id = {run_id:String}"

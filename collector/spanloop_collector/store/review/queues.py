@@ -9,6 +9,7 @@ from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.review.labels import current_labels
 from spanloop_collector.store.traces import scores
 from spanloop_collector.store.traces.filters import FEEDBACK, TraceFilter, matching
+from spanloop_collector.store.traces.outside_scores import placed_outside
 
 QueueKind = Literal["random", "failures", "filter"]
 
@@ -70,6 +71,7 @@ def _traces(kind: QueueKind, traces: str) -> str:
     failed = (
         f"status = 'error' OR trace_id IN (SELECT trace_id FROM ({scores.current('1', 'trace_id, outcome')})"
         f" WHERE outcome = 'fail') OR trace_id IN (SELECT trace_id FROM ({FEEDBACK}) WHERE NOT up)"
+        f" OR toString(trace_id) IN (SELECT trace_id FROM ({placed_outside()}) WHERE outcome = 'fail')"
     )
     columns = "trace_id, '' AS span_id, '' AS session_id, 1 AS chance, at_ns"
     return f"SELECT {columns} FROM ({traces}) WHERE {failed if kind == 'failures' else 1}"

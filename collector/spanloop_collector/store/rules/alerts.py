@@ -12,7 +12,7 @@ from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.traces.filters import current_traces, listed_between
 from spanloop_collector.store.traces.summaries import catch_up
 
-Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled"]
+Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled", "score"]
 Measure = Literal["duration_ms", "cost_usd"]
 Histograms = dict[tuple[str, Measure], dict[float, int]]  # by service
 
@@ -25,7 +25,7 @@ class Incident(BaseModel):
     project: str = Field(exclude=True)
     incident_id: str
     kind: Kind
-    rule: str = Field(description="Empty for latency and cost")
+    rule: str = Field(description="The rule or the outside score; empty for latency and cost")
     service: str = Field(description="Where latency or cost rose; empty for a limit, which is on the whole project")
     summary: str
     example_ids: list[str] = Field(description="Traces that show it")
@@ -119,4 +119,8 @@ def worst_traces(store: Store, project: str, low_ns: int, high_ns: int, measure:
 def _production_traces(store: Store, project: str, low_ns: int, high_ns: int) -> tuple[str, Row]:
     """Return a query for the summaries of the production traces that began in a range, and its parameters."""
     within = listed_between("{low:UInt64}", "{high:UInt64}")
-    return current_traces(store, f"{within} AND origin = ''"), {"project": project, "low": low_ns, "high": high_ns}
+    return current_traces(store, f"{within} AND origin = '' AND NOT history"), {
+        "project": project,
+        "low": low_ns,
+        "high": high_ns,
+    }

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import hash_of
 from spanloop_collector.store.rules.versions import OF_RULE, RuleVersion, Shard
+from spanloop_collector.store.traces.score_counts import count_numbers
 from spanloop_collector.store.traces.scores import StoredScore, current, read_score
 from spanloop_evals._evaluation import Outcome
-from spanloop_evals._statistics import Tally
+from spanloop_evals._statistics import Repeated, Tally
 
 _SINCE = "rule = {rule:String} AND scored_ns >= {since_ns:UInt64}"
 
@@ -67,41 +68,59 @@ class Coverage(NamedTuple):
 def count_verdicts(
     store: Store, rule: RuleVersion, backfilled: Sequence[Coverage], since_ns: int, until_ns: int, bucket_ns: int
 ) -> dict[tuple[int, str], list[Tally]]:
-    """Count the verdicts on sampled traffic first received in a range, by the start of their bucket and by version.
+    """Count the verdicts on sampled traffic first received in a range, by the start of their bucket and by version."""
+    rows = store.query(
+        f"SELECT start_ns, version, chance, scored, passed, count() AS units FROM ({_sampled_subjects()})"
+        " GROUP BY ALL ORDER BY start_ns, version",
+        **_sampling(rule, backfilled, since_ns, until_ns, bucket_ns),
+    )
+    found = defaultdict(list)
+    for row in rows:
+        found[row["start_ns"], row["version"]].append(Tally(row["chance"], row["scored"], row["passed"], row["units"]))
+    return dict(found)
+
+
+def count_values(
+    store: Store, rule: RuleVersion, backfilled: Sequence[Coverage], since_ns: int, until_ns: int
+) -> tuple[list[Repeated], list[Repeated]]:
+    """Count the values that the present version gave to sampled traffic, and the means of each subject's."""
+    subjects = f"SELECT '' AS name, numbers, chance FROM ({_sampled_subjects()}) WHERE version = {{version:String}}"
+    parameters = _sampling(rule, backfilled, since_ns, until_ns, 0) | {"version": rule.version}
+    return count_numbers(store, subjects, parameters).get("", ([], []))
+
+
+def _sampling(
+    rule: RuleVersion, backfilled: Sequence[Coverage], since_ns: int, until_ns: int, bucket_ns: int
+) -> dict[str, Any]:
+    times = {"since_ns": max(since_ns, 0), "until_ns": until_ns, "bucket_ns": bucket_ns}
+    return {**rule.key, **times, "backfills": list(map(tuple, backfilled))}
+
+
+def _sampled_subjects() -> str:
+    """Return a query for each sampled trace or session with its verdicts, its values and its chance.
 
     A subject's chance is the higher of the rate that selected it live, and that of a backfill which covers it. It is
     counted if its draw is under that chance, whichever of them, or an error or a thumbs-down, led to its score.
     """
     targets = f"""
-        SELECT subject, argMax((toString(version), toString(outcome), received_ns, draw), (revision, scored_ns)) AS now,
+        SELECT subject,
+            argMax((toString(version), toString(outcome), received_ns, draw, value), (revision, scored_ns)) AS now,
             min(settled_ns) AS first_settled_ns, groupArray((toString(version), backfill_id)) AS makers,
             groupArrayIf((toString(version), probability), selected_by = 'hash' AND NOT over_budget
                 AND NOT has(backfills.1, backfill_id)) AS live
         FROM scores WHERE project = {{project:String}} AND {_SINCE} GROUP BY subject, span_id"""
     # The evaluator can be edited while a backfill runs. The new version is covered where the backfill scored with it.
     covers = "(b.2 = now.1 OR has(makers, (now.1, b.1))) AND now.3 >= b.4 AND now.3 < b.5 AND first_settled_ns <= b.6"
-    rows = store.query(
-        f"""
+    return f"""
         WITH {{backfills:Array(Tuple(String, String, Float64, UInt64, UInt64, UInt64))}} AS backfills
-        SELECT start_ns, version, chance, scored, passed, count() AS units FROM (
-            SELECT now.1 AS version, count() AS scored, countIf(now.2 = 'pass') AS passed, min(now.3) AS at_ns,
-                if({{bucket_ns:UInt64}} = 0, 0, at_ns - at_ns % greatest({{bucket_ns:UInt64}}, 1)) AS start_ns,
-                max(greatest(arrayMax(s -> if(s.1 = now.1, s.2, 0), live),
-                    arrayMax(b -> if({covers}, b.3, 0), backfills))) AS chance
-            FROM ({targets})
-            WHERE now.3 >= {{since_ns:UInt64}} AND now.3 < {{until_ns:UInt64}} AND now.2 IN ('pass', 'fail')
-            GROUP BY subject, version HAVING min(now.4) < chance)
-        GROUP BY ALL ORDER BY start_ns, version""",
-        **rule.key,
-        backfills=list(map(tuple, backfilled)),
-        since_ns=max(since_ns, 0),
-        until_ns=until_ns,
-        bucket_ns=bucket_ns,
-    )
-    found = defaultdict(list)
-    for row in rows:
-        found[row["start_ns"], row["version"]].append(Tally(row["chance"], row["scored"], row["passed"], row["units"]))
-    return dict(found)
+        SELECT now.1 AS version, count() AS scored, countIf(now.2 = 'pass') AS passed, groupArray(now.5) AS numbers,
+            min(now.3) AS at_ns,
+            if({{bucket_ns:UInt64}} = 0, 0, at_ns - at_ns % greatest({{bucket_ns:UInt64}}, 1)) AS start_ns,
+            max(greatest(arrayMax(s -> if(s.1 = now.1, s.2, 0), live),
+                arrayMax(b -> if({covers}, b.3, 0), backfills))) AS chance
+        FROM ({targets})
+        WHERE now.3 >= {{since_ns:UInt64}} AND now.3 < {{until_ns:UInt64}} AND now.2 IN ('pass', 'fail')
+        GROUP BY subject, version HAVING min(now.4) < chance"""
 
 
 def latest(

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.targets import draw_of, hash_of
 from spanloop_collector.store.rules.versions import OF_RULE, SECOND_NS, RuleVersion, Shard, WidestSelection
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS
 from spanloop_collector.store.traces.summaries import catch_up
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
 
-# What a scan is narrowed to. The last two are a backfill's, which goes by first receipt.
+# What a scan is narrowed to. The last two are a backfill's, which goes by first receipt and alone takes history.
 Only = Literal["complete", "rootless", "past", "errors"]
 
 _LISTED_NS = 600 * SECOND_NS
@@ -88,11 +88,12 @@ def candidates(
     One that is heard of again within `quiet_ns` is left for that later arrival to bring up. So the scan never waits
     for a trace to settle, and never reads an endless one.
     """
-    is_session, column = rule.level == "session", "first_ns" if only in ("past", "errors") else "last_ns"
+    is_session, column = rule.level == "session", "dated_ns" if only in ("past", "errors") else "last_ns"
     subject = "session_id" if is_session else "toString(trace_id)"
     columns = "row_version, listed_second, rootless, complete, status != 'ok' AS failed"
     rows = f"SELECT {subject} AS subject, {column} AS heard_ns, {columns} FROM traces"
     rows += f" WHERE {_PRODUCTION} AND {_in(column)}"
+    rows += " AND NOT history" if column == "last_ns" else ""
     wanted = [f"{draw_of('subject')} < {{rate:Float64}}"]
     if widest.errors:  # a session's failure may lie in any of its traces
         wanted.append("1" if is_session else "max(failed)")

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.rules.versions import OF_RULE, Backfill, RuleVersion
-from spanloop_collector.store.traces.filters import CURRENT_TRACES, END_OF_TIME_NS, FEEDBACK, current_traces
+from spanloop_collector.store.traces.filters import FEEDBACK, current_traces
 from spanloop_collector.store.traces.scores import SelectedBy
-from spanloop_collector.store.traces.summaries import catch_up
+from spanloop_collector.store.traces.summaries import CURRENT_TRACES, catch_up
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
 
 # How many spans a trace has, and when the last was received. Any arrival changes it, a resend too.
 Stamp = tuple[int, int]
@@ -67,7 +68,7 @@ class DueTarget:
     session_id: str
     revision: int
     bytes: int  # of its trace, or of its session, as sent
-    first_ns: int  # when its first span was received
+    first_ns: int  # when its first span was received; for history, when it began
     last_ns: int
     settles_ns: int
     draw: float
@@ -84,6 +85,7 @@ class TargetState:
     outcome: str  # of its current score; empty if it has none
     scored_trace_id: str
     in_force: bool
+    history: bool
     sample: float
     rate: float
     draw: float
@@ -219,7 +221,7 @@ def _of_subjects(rule: RuleVersion) -> _Narrowing:
 
 
 def _of_range(store: Store, rule: RuleVersion) -> _Narrowing:
-    traces = _FIRST_RECEIVED
+    traces = _FIRST_RECEIVED.replace("first_ns", "dated_ns")
     if rule.level == "session":
         traces = f"session_id IN (SELECT session_id FROM traces WHERE project = {{project:String}} AND {traces})"
     used = store.query(f"SELECT DISTINCT arrayJoin(conditions).1 AS key FROM rule_versions WHERE {OF_RULE}", **rule.key)
@@ -258,7 +260,8 @@ def _units(level: str, narrowing: _Narrowing, feedback: bool) -> str:
         traces = f"SELECT *, arrayConcat({facts}) AS own_facts, {disliked} AS own_dislike FROM {CURRENT_TRACES}"
         sessions = f"""
             SELECT session_id AS subject, '' AS span_id, argMax(t.trace_id, (start_ns, t.trace_id)) AS trace_id,
-                session_id, min(t.first_ns) AS first_ns, max(t.last_ns) AS last_ns, 1 AS rooted, 0 AS complete,
+                session_id, min(t.history) AS history, if(history, min(t.dated_ns), minIf(t.dated_ns, NOT t.history))
+                    AS first_ns, max(t.last_ns) AS last_ns, 1 AS rooted, 0 AS complete,
                 sum(span_count) AS revision, sum(t.bytes) AS bytes, max(status != 'ok') AS failed,
                 max(own_dislike) AS disliked, '' AS origin, groupUniqArrayArray(own_facts) AS facts
             FROM ({traces} AND {narrowing.traces} AND origin = '' AND session_id != '') t GROUP BY session_id"""
@@ -266,7 +269,8 @@ def _units(level: str, narrowing: _Narrowing, feedback: bool) -> str:
     source = CURRENT_TRACES.replace(" WHERE ", " ARRAY JOIN spans WHERE ") if level == "span" else CURRENT_TRACES
     return f"""
         SELECT toString(trace_id) AS subject, {"spans.id" if level == "span" else "''"} AS span_id, trace_id,
-            session_id, first_ns, last_ns, NOT rootless AS rooted, complete, span_count AS revision, bytes,
+            session_id, history, dated_ns AS first_ns, last_ns, NOT rootless AS rooted, complete,
+            span_count AS revision, bytes,
             status != 'ok' AS failed, {disliked} AS disliked, origin, arrayConcat({facts}) AS facts, {rule}
         FROM {source} AND {narrowing.traces}"""
 
@@ -290,12 +294,12 @@ def _targets(units: str, scores: str, as_now: bool) -> str:
         SELECT *, score.1 AS scored_revision, score.2 AS scored_ns, score.3 AS outcome, score.4 AS over_budget,
             score.5 AS scored_trace_id, score.6 AS scored_version, score.7 AS scored_by, score.8 AS scored_probability,
             {draw_of("subject")} AS draw, arrayFilter(pair -> NOT has(facts, pair), conditions) AS unmet,
-            last_ns + multiIf(complete AND is_prompt, 0, rooted, {{quiet_ns:UInt64}}, {{rootless_quiet_ns:UInt64}})
-                AS settles_ns,
+            last_ns + multiIf(history OR (complete AND is_prompt), 0, rooted, {{quiet_ns:UInt64}},
+                {{rootless_quiet_ns:UInt64}}) AS settles_ns,
             multiIf(draw < rate, 'hash', on_error AND failed, 'error', on_thumbs_down AND disliked, 'feedback', '')
                 AS selected_by,
             if(draw < rate, rate, 1) AS probability,
-            multiIf(origin != '', 'excluded', NOT in_force, 'inactive', notEmpty(unmet), 'unmatched',
+            multiIf(origin != '', 'excluded', history OR NOT in_force, 'inactive', notEmpty(unmet), 'unmatched',
                 selected_by = '', 'unsampled', 'waiting') AS unscored,
             if(outcome != '' AND (scored_revision >= revision OR unscored != 'waiting'), outcome, unscored) AS state,
             scored_live AND (origin != '' OR notEmpty(unmet)) AND (outcome != 'skipped' OR over_budget) AS dropped

@@ -9,8 +9,11 @@ from pydantic import BaseModel
 
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.traces.filters import FEEDBACK, TraceFilter, matching
+from spanloop_collector.store.traces.outside_scores import current_outside, placed_outside
 from spanloop_collector.store.traces.scores import current
 from spanloop_evals._ab import RATES, Kind
+
+MAX_CATEGORIES = 10  # a score with more is not compared
 
 
 class AbTest(BaseModel):
@@ -30,7 +33,7 @@ class UnitGroup:
     shares: str  # the arms' intended shares when these units were first seen, as the SDK sent them
     mixed: bool  # they were seen in other arms too
     measure: Kind | Literal["traces", "unpriced", "unjudged"]
-    rule: str  # with `version`, for the measures "score" and "unjudged"
+    rule: str  # with `version`, for the measures of scores. A category is in place of the version
     version: str
     size: int
     units: int
@@ -91,12 +94,26 @@ def unit_groups(store: Store, project: str, test: str, where: TraceFilter) -> li
 
 def _measured(assignments: str) -> str:
     """Return a query for each trace of the test with its `measures`: a key in JSON, a sum, and a count."""
+    categories = f"""
+        SELECT name, groupUniqArray({MAX_CATEGORIES + 1})(category) AS categories FROM ({current_outside()})
+        WHERE kind = 'category' GROUP BY name HAVING length(categories) <= {MAX_CATEGORIES}"""
     scores = f"""
-        SELECT trace_id, groupArray((
-            toJSONString([if(outcome = 'error', 'unjudged', 'score'), toString(rule), toString(version)]),
-            toFloat64(outcome = 'pass'), 1.0)) AS verdicts
-        FROM ({current(columns="trace_id, rule, version, outcome, selected_by")})
-        WHERE selected_by = 'hash' AND outcome != 'skipped' GROUP BY trace_id"""
+        SELECT trace_id, groupArrayArray(arrayFilter(measure -> measure.3 > 0, own)) AS verdicts FROM (
+            SELECT toString(trace_id) AS trace_id, [
+                (toJSONString([if(outcome = 'error', 'unjudged', 'score'), toString(rule), toString(version)]),
+                    toFloat64(outcome = 'pass'), 1.0),
+                (toJSONString(['number', toString(rule), toString(version)]), ifNull(value, 0.0),
+                    toFloat64(value IS NOT NULL AND outcome != 'error'))] AS own
+            FROM ({current(columns="trace_id, rule, version, outcome, value, selected_by")})
+            WHERE selected_by = 'hash' AND outcome != 'skipped'
+            UNION ALL SELECT trace_id, arrayConcat([
+                (toJSONString(['outside', name, '']), toFloat64(outcome = 'pass'),
+                    toFloat64(outcome IN ('pass', 'fail'))),
+                (toJSONString(['number', name, '']), number, toFloat64(kind = 'number'))],
+                arrayMap(each -> (toJSONString(['category', name, each]), toFloat64(category = each),
+                    toFloat64(kind = 'category')), categories)) AS own
+            FROM ({placed_outside()}) o LEFT JOIN ({categories}) c USING name)
+        GROUP BY trace_id"""
     votes = f"SELECT trace_id, countIf(up) AS ups, count() AS votes FROM ({FEEDBACK}) GROUP BY trace_id"
     # An arm that spares the model altogether costs nothing, which is not the same as an unknown cost.
     priced = "(cost_usd IS NOT NULL OR llm_calls = 0) AND priced"
@@ -108,4 +125,4 @@ def _measured(assignments: str) -> str:
             (if({priced}, '["cost"]', '["unpriced"]'), ifNull(cost_usd, 0.0), 1.0),
             ('["feedback"]', toFloat64(ups), toFloat64(votes))], verdicts) AS measures
         FROM (SELECT * FROM ({assignments}) WHERE test = {{test:String}}) a
-        LEFT JOIN ({scores}) s ON a.trace_id = s.trace_id LEFT JOIN ({votes}) v ON a.trace_id = v.trace_id"""
+        LEFT JOIN ({scores}) s ON toString(a.trace_id) = s.trace_id LEFT JOIN ({votes}) v ON a.trace_id = v.trace_id"""

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
 
-from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.filters import END_OF_TIME_NS, TraceFilter, matching
-from spanloop_collector.store.traces.listing import SORT_VALUES, Position, Sort
+from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.traces.filters import TraceFilter, matching
+from spanloop_collector.store.traces.listing import SORT_VALUES, Position, Sort, Stretch, next_stretch
 from spanloop_collector.store.traces.metrics import MAX_ROWS, TRACE_GROUPS, TooManyRows, UsageSums, trace_label
 from spanloop_collector.store.traces.previews import cut_short
 from spanloop_collector.store.traces.spans import iter_traces, trace_sizes
-from spanloop_evals._traces import Kind
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
+from spanloop_evals._traces import Kind, whole_span
 from spanloop_evals.stats import wilson_interval
 
 # Each grouping by a span's own name: the column, and the spans that have one.
@@ -45,6 +47,7 @@ _OWN_CONDITIONS = {
     "min_cost_usd": "cost_usd >= {min_cost_usd:Float64}",
     "max_cost_usd": "cost_usd <= {max_cost_usd:Float64}",
 }
+_LISTED = "* EXCEPT (id, failed, is_repeat, is_counted), id AS span_id, if(failed, 'error', 'ok') AS status"
 _OF_TRACE = "trace_id, service, version, environment, session_id, user_id, tags, metadata"
 
 
@@ -144,8 +147,7 @@ def list_spans(
     before, before_id = after or (END_OF_TIME_NS, "")
     rows = store.query(
         f"""
-        SELECT * EXCEPT (id, failed, is_repeat, is_counted), id AS span_id, if(failed, 'error', 'ok') AS status,
-            {SORT_VALUES.get(sort, f"least(start_ns, {END_OF_TIME_NS - 1})")} AS sort_value
+        SELECT {_LISTED}, {SORT_VALUES.get(sort, f"least(start_ns, {END_OF_TIME_NS - 1})")} AS sort_value
         FROM ({spans} AND NOT is_repeat)
         WHERE (sort_value, concat(trace_id, id)) < ({{before:UInt64}}, {{before_id:String}})
         ORDER BY sort_value DESC, trace_id DESC, id DESC LIMIT {{limit:UInt32}}""",
@@ -163,23 +165,55 @@ def list_spans(
             values, cuts = zip(*map(cut_short, (span.input, span.output, span.error)), strict=True)
             named = dict(zip(("input", "output", "error"), values, strict=True))
             contents[span.trace_id, span.span_id] = {**named, "cut": any(cuts)}
-    for row in rows:
-        row |= {key: None for key, value in row.items() if value == "" and key != "name"}
-    return [ListedSpan(**row, **contents.get((row["trace_id"], row["span_id"]), {})) for row in rows]
+    return [_listed(row, contents.get((row["trace_id"], row["span_id"]), {})) for row in rows]
 
 
-def _spans(
-    store: Store, project: str, where: SpanFilter, of_trace: str, group_by: str | None
-) -> tuple[str, dict[str, Any]]:
-    """Return a query for the matching spans, with these columns of their traces. It ends in its conditions."""
+def next_whole_spans(
+    store: Store, project: str, where: SpanFilter, after: Position | None
+) -> tuple[Iterator[ListedSpan], Position | None]:
+    """Return the matching spans of the next few traces, with nothing cut short, and where the next traces start."""
+    stretch = next_stretch(store, project, where.model_copy(update=dict.fromkeys(_own_filters(where, None))), after)
+    spans, parameters = _spans(store, project, where, _OF_TRACE, None, stretch)
+    rows = defaultdict(list)
+    sql = f"SELECT {_LISTED}, 0 AS sort_value FROM ({spans} AND NOT is_repeat) ORDER BY start_ns, id"
+    for row in store.query(sql, **parameters):
+        rows[row["trace_id"]].append(row)
+
+    def whole() -> Iterator[ListedSpan]:
+        for trace, _ in iter_traces(store, project, trace_sizes(store, project, rows)):
+            by_id = {span.span_id: span for span in trace.spans}
+            for row in (row for row in rows.pop(trace.trace_id) if row["span_id"] in by_id):
+                span = whole_span(by_id[row["span_id"]])
+                yield _listed(row, {"input": span.input, "output": span.output, "error": span.error})
+
+    return whole(), stretch.after
+
+
+def _listed(row: Row, content: dict[str, Any]) -> ListedSpan:
+    row |= {key: None for key, value in row.items() if value == "" and key != "name"}
+    return ListedSpan(**row, **content)
+
+
+def _own_filters(where: SpanFilter, group_by: str | None) -> set[str]:
+    """Return the fields of a filter that are about the span itself, and not about its trace."""
     own = {key for key in _OWN_CONDITIONS if getattr(where, key) is not None}
     about = where.kind or (
         group_by if group_by in ("tool", "model", "step", "agent") else "tool" if where.tool else None
     )
-    if about:
-        own -= {"tool", "model"} - {"model" if about == "llm" else about}
+    return own - ({"tool", "model"} - {"model" if about == "llm" else about}) if about else own
+
+
+def _spans(
+    store: Store, project: str, where: SpanFilter, of_trace: str, group_by: str | None, within: Stretch | None = None
+) -> tuple[str, dict[str, Any]]:
+    """Return a query for the matching spans, with these columns of their traces. It ends in its conditions."""
+    own = _own_filters(where, group_by)
     arrays = ", ".join(f"spans.{column} AS all_{column}" for column in _OWN_COLUMNS)
-    traces, parameters = matching(store, project, where, f"{of_trace}, {arrays}", without=own)
+    traces, parameters = matching(
+        store, project, where, f"{of_trace}, {arrays}", within.window if within else None, own
+    )
+    if within:
+        traces, parameters["ids"] = f"{traces} AND trace_id IN {{ids:Array(String)}}", within.trace_ids
     items = ", ".join(f"all_{column} AS {column}" for column in _OWN_COLUMNS)
     kept = ", ".join(column.split()[-1] for column in of_trace.split(", "))
     conditions = " AND ".join(["1", *(sql for key, sql in _OWN_CONDITIONS.items() if key in own)])

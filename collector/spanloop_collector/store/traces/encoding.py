@@ -31,7 +31,7 @@ FACT_COLUMNS = (
 _OWN = ("attribute_keys", "attribute_values", "events")
 _SHARED = ("resource", "scope")
 _SHARED_BYTES = 2048  # a shorter resource is copied into each row, where it compresses to nothing
-_MORE_FACTS = ("environment", "metadata", "has_own_metadata", "is_mcp", "trace_spans", "trial")
+_MORE_FACTS = ("environment", "metadata", "has_own_metadata", "is_mcp", "is_history", "trace_spans", "trial")
 _LOST = {"spanloop.lost": "The content of this span is no longer in the store."}
 _EMPTY = orjson.Fragment(b'""')
 
@@ -119,7 +119,14 @@ def _more_facts(facts: SpanFacts) -> dict[str, Any]:
         facts.name = facts.name[:MAX_LABEL]
     if facts.metadata:
         facts.metadata = metadata_labels(facts.metadata)
-    elif not (facts.environment or facts.has_own_metadata or facts.is_mcp or facts.trace_spans or facts.trial):
+    elif not (
+        facts.environment
+        or facts.has_own_metadata
+        or facts.is_mcp
+        or facts.is_history
+        or facts.trace_spans
+        or facts.trial
+    ):
         return {"producer": facts.producer}
     return {"producer": facts.producer, **{name: value for name in _MORE_FACTS if (value := getattr(facts, name))}}
 

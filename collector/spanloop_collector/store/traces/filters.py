@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from spanloop_collector.store.engine.connection import Store
-from spanloop_collector.store.traces.scores import scored_traces
+from spanloop_collector.store.traces.scores import SCORE_CONDITIONS, scored_traces
 from spanloop_collector.store.traces.search import containing
-from spanloop_collector.store.traces.summaries import catch_up
+from spanloop_collector.store.traces.summaries import CURRENT_TRACES, catch_up
+from spanloop_collector.store.traces.times import END_OF_TIME_NS, to_ns
 from spanloop_evals._data import text_of
 
-END_OF_TIME_NS = 2**63 - 1
 METADATA = "metadata."  # before a key of a trace's metadata, in a filter or a grouping
 
-_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 _MOST_VALUES = 50
 
 
@@ -50,8 +49,11 @@ class TraceFilter(BaseModel):
     max_duration_ms: float | None = None
     min_cost_usd: float | None = None
     max_cost_usd: float | None = None
-    rule: str | None = Field(None, description="Has a current score from this rule")
+    rule: str | None = Field(None, description="Has a current score from this rule, or an outside one of this name")
     outcome: Literal["pass", "fail", "skipped", "error"] | None = Field(None, description="Has such a current score")
+    min_score: float | None = Field(None, description="Has a current score with at least this value")
+    max_score: float | None = None
+    category: str | None = Field(None, description="Has a current score with this category")
     feedback: Literal["up", "down"] | None = None
     q: str | None = Field(None, max_length=200, description="Text in any span, in any letter case")
 
@@ -83,19 +85,11 @@ _CONDITIONS = {
     "max_cost_usd": "cost_usd <= {max_cost_usd:Float64}",
 }
 
-# The current row of each of `{project}`'s traces. More conditions may follow, each after AND.
-CURRENT_TRACES = "traces FINAL WHERE project = {project:String} AND NOT moved"
-
 # One vote for each person and trace: their latest.
 FEEDBACK = """
     SELECT trace_id, user_id, argMax(passed, (given_ns, feedback_id)) AS up, argMax(comment, (given_ns, feedback_id))
         AS remark, max(given_ns) AS at_ns
     FROM feedback WHERE project = {project:String} GROUP BY trace_id, user_id"""
-
-
-def to_ns(moment: datetime) -> int:
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
-    return min(max((aware - _EPOCH) // timedelta(microseconds=1) * 1000, 0), END_OF_TIME_NS)
 
 
 def time_range(where: TraceFilter) -> tuple[int, int]:
@@ -137,8 +131,8 @@ def matching(
     for place, (key, value) in enumerate(where.metadata.items()):
         conditions.append(f"metadata[{{key_{place}:String}}] = {{value_{place}:String}}")
         parameters |= {f"key_{place}": key, f"value_{place}": value}
-    if where.rule or where.outcome:
-        conditions.append(f"trace_id IN ({scored_traces(bool(where.rule), bool(where.outcome))})")
+    if of_scores := [key for key in SCORE_CONDITIONS if given.get(key) not in (None, "")]:
+        conditions.append(f"toString(trace_id) IN ({scored_traces(of_scores)})")
     if where.feedback:
         conditions.append(f"trace_id IN (SELECT trace_id FROM ({FEEDBACK}) WHERE up = ({{feedback:String}} = 'up'))")
     if where.q:

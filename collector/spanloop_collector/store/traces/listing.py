@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from spanloop_collector.store.engine.batches import in_portions
 from spanloop_collector.store.engine.connection import Row, Store
-from spanloop_collector.store.traces.filters import (
-    END_OF_TIME_NS,
-    TraceFilter,
-    current_traces,
-    listed_between,
-    matching,
-    time_range,
-)
+from spanloop_collector.store.traces.filters import TraceFilter, current_traces, listed_between, matching, time_range
 from spanloop_collector.store.traces.previews import PREVIEW_COLUMNS, previews
 from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
+from spanloop_collector.store.traces.spans import QUERY_BYTES
+from spanloop_collector.store.traces.times import END_OF_TIME_NS
+from spanloop_evals._traces import SPAN_BYTES
 
 Position = tuple[int, str]  # the value that a list is sorted by, and the trace's id
 Sort = Literal["newest", "duration", "cost", "tokens"]
@@ -32,6 +29,7 @@ _COLUMNS = (
     "start_ns, service, version, environment, session_id, user_id, tags, metadata, variants, origin, rootless, status,"
     " duration_ms, span_count, error_spans, llm_calls, input_tokens, output_tokens, cached_input_tokens, cost_usd"
 )
+_STRETCH_TRACES = 1000
 _OPTIONAL = ("service", "version", "environment", "session_id", "user_id", "origin")
 
 
@@ -96,6 +94,25 @@ def list_traces(
 def find_trace_ids(store: Store, project: str, where: TraceFilter, limit: int) -> list[str]:
     """Return the ids of the newest matching traces. No payload is read, unless the filter searches text."""
     return [row["trace_id"] for row in _first(store, project, where, limit, None, "newest", "trace_id")]
+
+
+class Stretch(NamedTuple):
+    """Some traces that follow one another in a list, newest first."""
+
+    trace_ids: list[str]
+    window: tuple[int, int]  # the times at which they are listed
+    after: Position | None  # where the next stretch starts, if there is one
+
+
+def next_stretch(store: Store, project: str, where: TraceFilter, after: Position | None) -> Stretch:
+    """Return as many of the next matching traces as can be read whole at once."""
+    rows = _first(store, project, where, _STRETCH_TRACES, after, "newest", "trace_id, span_count, bytes")
+    portions = in_portions(rows, lambda row: row["bytes"] + row["span_count"] * SPAN_BYTES, QUERY_BYTES // 2)
+    if not (taken := next(portions, [])):
+        return Stretch([], (0, 0), None)
+    last = taken[-1]["sort_value"], taken[-1]["trace_id"]
+    is_last = len(taken) == len(rows) < _STRETCH_TRACES
+    return Stretch([row["trace_id"] for row in taken], (last[0], taken[0]["sort_value"] + 1), None if is_last else last)
 
 
 def _first(

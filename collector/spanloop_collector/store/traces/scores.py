@@ -1,11 +1,12 @@
-"""Rules' results. A target has one current score, however often it was scored."""
+"""Scores, from rules and from outside. A target has one current score, however often it was scored."""
 
 from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from typing import Any, Literal
 
 import orjson
@@ -13,6 +14,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
+from spanloop_collector.store.traces.outside_scores import (
+    Value,
+    about_traces,
+    last_outside_ns,
+    placed_outside,
+    value_of,
+)
+from spanloop_collector.store.traces.summaries import catch_up
+from spanloop_collector.store.traces.times import END_OF_TIME_NS, to_ns
 from spanloop_evals._evaluation import Level, Outcome
 
 Position = tuple[int, str]  # when a score was made, and its id
@@ -24,12 +34,24 @@ SCORE_FIELDS = (
 )
 _SCORE_ID = "lower(hex(sipHash128(rule, subject, span_id, version, revision)))"
 
+_OUTSIDE_ID = "lower(hex(sipHash128(name, level, subject, span_id)))"
+_FROM_RULE = "rule"
+
+# The filters that ask one score of a trace to be a certain way.
+SCORE_CONDITIONS = {
+    "rule": "rule = {rule:String}",
+    "outcome": "outcome = {outcome:String}",
+    "category": "category = {category:String}",
+    "min_score": "value >= {min_score:Float64}",
+    "max_score": "value <= {max_score:Float64}",
+}
+
 SelectedBy = Literal["hash", "error", "feedback"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredScore:
-    """One result of a rule for one span, trace or session."""
+    """One result for one span, trace or session. Of an outside score, `rule` is its name and `reason` its comment."""
 
     project: str
     rule: str
@@ -42,22 +64,27 @@ class StoredScore:
     received_ns: int = 0
     settled_ns: int = 0
     scored_ns: int = 0
-    selected_by: SelectedBy = "hash"
-    probability: float = 1.0
+    selected_by: SelectedBy | None = "hash"
+    probability: float | None = 1.0
     draw: float = 0.0
     backfill_id: str = ""
     evaluator: str = ""
     version: str = ""
     guardrail: bool = False
-    outcome: Outcome
+    outcome: Outcome | None  # only an outside number or category can have none
     over_budget: bool = False
-    value: float | None = None
+    value: Value | None = None
     reason: str | None = None
     category: str | None = None
     cost_usd: float | None = None
     details: dict[str, Any] | None = None  # can be long, so it is read only on request
     earlier_ids: Sequence[str] = ()  # the other traces that the evaluator saw; stored for deletion, and not read back
     score_id: str = ""  # derived on reading
+    source: str = _FROM_RULE
+
+    @property
+    def is_outside(self) -> bool:
+        return self.source != _FROM_RULE
 
     @property
     def is_conclusive(self) -> bool:
@@ -70,7 +97,10 @@ class ScoreFilter(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    rule: str | None = None
+    rule: str | None = Field(None, description="A rule, or the name of an outside score")
+    source: str | None = Field(None, description="rule, or where an outside score came from, such as api or sdk")
+    since: datetime | None = Field(None, description="Made at or after this time; UTC unless it names a zone")
+    until: datetime | None = None
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
     session_id: str | None = None
     outcome: Literal["pass", "fail", "skipped", "error"] | None = None
@@ -87,10 +117,17 @@ def current(condition: str = "1", columns: str = SCORE_FIELDS) -> str:
         ORDER BY revision DESC, scored_ns DESC LIMIT 1 BY rule, subject, span_id"""
 
 
-def scored_traces(by_rule: bool, by_outcome: bool) -> str:
-    """A query for the ids of the traces with a current score of `{rule}`, or with the `{outcome}`, or both."""
-    scores = current("rule = {rule:String}" if by_rule else "1", "trace_id, outcome")
-    return f"SELECT trace_id FROM ({scores})" + (" WHERE outcome = {outcome:String}" if by_outcome else "")
+def scored_traces(keys: Collection[str]) -> str:
+    """Return a query for the ids of the traces with a current score that meets these of SCORE_CONDITIONS."""
+    named = "rule" in keys
+    of_rules = current(SCORE_CONDITIONS["rule"] if named else "1", "trace_id, outcome, category, value")
+    outside = f"""
+        SELECT trace_id, outcome, category, if(kind IN ('number', 'boolean'), number, NULL) AS value
+        FROM ({placed_outside("name = {rule:String}" if named else "1")}) WHERE trace_id != ''"""
+    wanted = " AND ".join(["1", *(SCORE_CONDITIONS[key] for key in keys if key != "rule")])
+    return f"""
+        SELECT toString(trace_id) FROM ({of_rules}) WHERE {wanted}
+        UNION ALL SELECT trace_id FROM ({outside}) WHERE {wanted}"""
 
 
 def add_scores(store: Store, scores: Sequence[StoredScore]) -> None:
@@ -110,29 +147,62 @@ def scores_of_traces(
             rows = store.query(sql, project=project, ids=ids)
         for row in sorted(rows, key=lambda row: (row["rule"], row["span_id"])):
             found[row["trace_id"]].append(read_score(row))
+        if last_outside_ns(store, project):
+            catch_up(store)
+            sql = f"""
+                SELECT *, {_OUTSIDE_ID} AS score_id FROM ({placed_outside(about_traces("{ids:Array(String)}"))})
+                WHERE {among} ORDER BY name, span_id"""
+            for row in store.query(sql, project=project, ids=ids):
+                found[row["trace_id"]].append(_read_outside(row))
     return dict(found)
 
 
 def list_scores(
     store: Store, project: str, where: ScoreFilter, limit: int, after: Position | None = None, details: bool = False
 ) -> list[StoredScore]:
-    """Current scores, the latest first."""
-    given = where.model_dump(include=set(ScoreFilter.model_fields), exclude_none=True)
-    exact = {key: f"{key} = {{{key}:String}}" for key in given}
+    """Return current scores, the latest first."""
+    given = where.model_dump(include=set(ScoreFilter.model_fields) - {"since", "until"}, exclude_none=True)
+    before_ns, before_id = min(
+        after or (END_OF_TIME_NS, ""), (to_ns(where.until) if where.until else END_OF_TIME_NS, "")
+    )
+    bounds = {"since_ns": to_ns(where.since) if where.since else 0, "before_ns": before_ns, "before_id": before_id}
+    parameters = {**given, **bounds, "project": project, "limit": limit}
+    found = _listed_from_rules(store, given, parameters, details) if where.source in (None, _FROM_RULE) else []
+    if last_outside_ns(store, project) and not given.keys() & {"evaluator", "version", "selected_by"}:
+        found += _listed_from_outside(store, given, parameters)
+    return sorted(found, key=lambda score: (score.scored_ns, score.score_id), reverse=True)[:limit]
+
+
+def _page_of(scores: str, conditions: Sequence[str]) -> str:
+    past = "scored_ns >= {since_ns:UInt64} AND (scored_ns, score_id) < ({before_ns:UInt64}, {before_id:String})"
+    return f"""
+        SELECT * FROM ({scores}) WHERE {" AND ".join([past, *conditions])}
+        ORDER BY scored_ns DESC, score_id DESC LIMIT {{limit:UInt32}}"""
+
+
+def _listed_from_outside(store: Store, given: Collection[str], parameters: dict[str, Any]) -> list[StoredScore]:
+    catch_up(store)
+    narrow = {
+        "rule": "name = {rule:String}",
+        "trace_id": about_traces("[{trace_id:String}]"),
+        "session_id": """(subject = {session_id:String} OR subject IN (
+            SELECT toString(trace_id) FROM traces
+            WHERE project = {project:String} AND session_id = {session_id:String}))""",
+    }
+    scores = placed_outside(" AND ".join(["1", *(sql for key, sql in narrow.items() if key in given)]))
+    exact = [f"{key} = {{{key}:String}}" for key in given if key not in ("rule", "session_id")]
+    sql = _page_of(f"SELECT *, given_ns AS scored_ns, {_OUTSIDE_ID} AS score_id FROM ({scores})", exact)
+    return [_read_outside(row) for row in store.query(sql, **parameters)]
+
+
+def _listed_from_rules(
+    store: Store, given: Collection[str], parameters: dict[str, Any], details: bool
+) -> list[StoredScore]:
+    exact = {key: f"{key} = {{{key}:String}}" for key in given if key != "source"}
     narrow = [_same_subject(exact[key]) for key in ("trace_id", "session_id") if key in exact]
     scores = current(" AND ".join([exact.get("rule", "1"), *narrow]))
-    past = "(scored_ns, score_id) < ({before_ns:UInt64}, {before_id:String})"
-    before_ns, before_id = after or (2**63, "")
-    rows = store.query(
-        f"""
-        SELECT *, {_SCORE_ID} AS score_id FROM ({scores}) WHERE {" AND ".join([past, *exact.values()])}
-        ORDER BY scored_ns DESC, score_id DESC LIMIT {{limit:UInt32}}""",
-        **given,
-        project=project,
-        before_ns=before_ns,
-        before_id=before_id,
-        limit=limit,
-    )
+    sql = _page_of(f"SELECT *, {_SCORE_ID} AS score_id FROM ({scores})", list(exact.values()))
+    rows, project = store.query(sql, **parameters), parameters["project"]
     if not details:
         return [read_score(row) for row in rows]
     # A judge's prompts are long, so they are read for one page and never sorted.
@@ -146,7 +216,9 @@ def _same_subject(condition: str) -> str:
 
 
 def _row(score: StoredScore) -> Row:
-    row = {field.name: getattr(score, field.name) for field in fields(score) if field.name != "score_id"}
+    row = {
+        field.name: getattr(score, field.name) for field in fields(score) if field.name not in ("score_id", "source")
+    }
     row["span_id"], row["session_id"] = score.span_id or "", score.session_id or ""
     row["details"] = json.dumps(score.details or {}, ensure_ascii=False)
     return row
@@ -157,3 +229,21 @@ def read_score(row: Row) -> StoredScore:
     if "details" in row:
         row["details"] = orjson.loads(row["details"])
     return StoredScore(**row)
+
+
+def _read_outside(row: Row) -> StoredScore:
+    return StoredScore(
+        **{key: row[key] for key in ("project", "level", "subject", "trace_id", "received_ns", "score_id", "source")},
+        rule=row["name"],
+        evaluator=row["name"],
+        span_id=row["span_id"] or None,
+        session_id=row["subject"] if row["level"] == "session" else None,
+        settled_ns=row["received_ns"],
+        scored_ns=row["given_ns"],
+        selected_by=None,
+        probability=None,
+        outcome=row["outcome"] or None,
+        value=value_of(row),
+        reason=row["comment"] or None,
+        category=row["category"] or None,
+    )

@@ -46,6 +46,13 @@ def current_spans(condition: str, columns: str) -> str:
         ORDER BY {RECEIPT_ORDER} DESC LIMIT 1 BY trace_id, span_id"""
 
 
+def stored_span_ids(store: Store, project: str, trace_ids: Collection[str]) -> set[tuple[str, str]]:
+    """Return the trace id and the span id of each stored span of these traces."""
+    sql = f"SELECT trace_id, groupArray(span_id) AS span_ids FROM spans PREWHERE {_OF_TRACES} GROUP BY trace_id"
+    rows = (row for ids in batches(trace_ids) for row in store.query(sql, project=project, ids=ids))
+    return {(row["trace_id"], span_id) for row in rows for span_id in row["span_ids"]}
+
+
 def check_readable(store: Store) -> None:
     store.query("SELECT project FROM traces LIMIT 1")
 

@@ -34,6 +34,9 @@ log = logging.getLogger(__name__)
 MAX_SUMMARIZED_SPANS = 250_000  # of one trace; its row's figures leave out any more
 LIVE_JOB = "live"  # its position is a time of receipt, up to which every span has been summarised
 
+# The current row of each of `{project}`'s traces. More conditions may follow, each after AND.
+CURRENT_TRACES = "traces FINAL WHERE project = {project:String} AND NOT moved"
+
 _WORTHWHILE_SPANS = 15_000  # are summarised beside the inserts; senders wait only if that falls far behind
 _MOST_WAITING_INSERTS = 200
 _SPANS_AT_ONCE = 50_000

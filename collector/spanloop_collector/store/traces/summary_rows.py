@@ -20,7 +20,8 @@ _OF_SPANS = (
     *("start_ns", "duration_ms", "failed", "is_repeat", "is_counted", *_USAGE),
 )
 COLUMNS = [
-    *("project", "listed_second", "trace_id", "row_version", "moved", "first_ns", "last_ns", "at_ns", "start_ns"),
+    *("project", "listed_second", "trace_id", "row_version", "moved", "first_ns", "last_ns", "dated_ns", "history"),
+    *("at_ns", "start_ns"),
     *("name", "agent_name", "service", "version", "environment", "session_id", "user_id", "tags", "variants"),
     *("metadata", "origin", "rootless", "complete", "resent", "status", "duration_ms", "bytes", "span_count"),
     *("error_spans", "llm_calls", *_USAGE, "priced", "preview_span_ids"),
@@ -28,7 +29,7 @@ COLUMNS = [
     *(f"spans.{name}" for name in _OF_SPANS),
 ]
 
-_YEAR_2000_NS = 946_684_800 * SECOND_NS
+YEAR_2000_NS = 946_684_800 * SECOND_NS
 _HOUR_NS = 3600 * SECOND_NS
 _NO_USAGE = (None, None, None, None)
 
@@ -50,10 +51,14 @@ def summary_rows(project: str, trace_id: str, arrivals: Sequence[Arrival], overl
     else:
         at_ns, earlier = min(listed), _once_earliest(arrivals, listed, overlap_ns)
     first_ns, last_ns = arrivals[0].received_ns, arrivals[-1].received_ns
+    # Only the first arrival decides these two, so that all of a trace's rows agree on them.
+    history = all(span.is_history for span in arrivals[0].spans)
+    dated_ns = min(listed[0], first_ns) if history else first_ns
     second, version = at_ns // SECOND_NS, last_ns + copies
     top, usage = outline.top, outline.usage
     row = (
-        project, second, trace_id, version, False, first_ns, last_ns, at_ns, outline.spans[0].start_ns,
+        project, second, trace_id, version, False, first_ns, last_ns, dated_ns, history,
+        at_ns, outline.spans[0].start_ns,
         top.name, top.agent_name, top.service, top.version, outline.environment, outline.session_id, outline.user_id,
         outline.tags, outline.variants, outline.metadata, outline.origin, outline.rootless, outline.is_complete, resent,
         "error" if top.failed else "recovered" if outline.error_spans else "ok",
@@ -63,19 +68,19 @@ def summary_rows(project: str, trace_id: str, arrivals: Sequence[Arrival], overl
     )  # fmt: skip
     rows = [orjson.dumps(row)]
     for other in {ns // SECOND_NS for ns in earlier} - {second}:
-        head = (project, other, trace_id, version, True, first_ns, last_ns)
+        head = (project, other, trace_id, version, True, first_ns, last_ns, dated_ns, history)
         rows.append(orjson.dumps((*head, *[None] * (len(COLUMNS) - len(head)))))
     return b"\n".join(rows)
 
 
 def _listed_ns(span: SpanFacts, received_ns: int) -> int:
     """Return the span's start, or its receipt where the start is before the year 2000 or over an hour ahead."""
-    return span.start_ns if _YEAR_2000_NS <= span.start_ns <= received_ns + _HOUR_NS else received_ns
+    return span.start_ns if YEAR_2000_NS <= span.start_ns <= received_ns + _HOUR_NS else received_ns
 
 
 def _listed(arrival: Arrival) -> int:
     first = min([span.start_ns for span in arrival.spans])
-    if _YEAR_2000_NS <= first <= arrival.received_ns:
+    if YEAR_2000_NS <= first <= arrival.received_ns:
         return first
     return min(_listed_ns(span, arrival.received_ns) for span in arrival.spans)
 

@@ -1,4 +1,4 @@
-"""What format 2 changes: a narrow row for each trace, long content kept once, logged events, and a text index."""
+"""What format 2 adds: a narrow row for each trace, content kept once, logged events, outside scores, a text index."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ _USAGE = (
 )
 
 # store.traces.summaries fills this from `spans`, and explains `row_version` and `moved`. Read it with FINAL.
-# `first_ns` and `last_ns` are times of receipt. `models` has the usage of each model, and `spans` each span.
+# `first_ns` and `last_ns` are times of receipt. Rules know a trace by `dated_ns`: its first receipt, or its own time
+# if it is `history`. `models` has the usage of each model, and `spans` each span.
 TRACES = Table(
     "traces",
     f"""
@@ -22,6 +23,8 @@ TRACES = Table(
     moved Bool,
     first_ns UInt64 CODEC(ZSTD(1)),
     last_ns UInt64 CODEC(ZSTD(1)),
+    dated_ns UInt64 CODEC(ZSTD(1)),
+    history Bool,
     at_ns UInt64 CODEC(Delta, ZSTD(1)),
     start_ns UInt64 CODEC(Delta, ZSTD(1)),
     name String,
@@ -53,7 +56,7 @@ TRACES = Table(
         service String, version String, start_ns UInt64, duration_ms Float64, failed Bool, is_repeat Bool,
         is_counted Bool, {_USAGE}) CODEC(ZSTD(1)),
     INDEX by_receipt last_ns TYPE minmax GRANULARITY 1,
-    INDEX by_first_receipt first_ns TYPE minmax GRANULARITY 1,
+    INDEX by_date dated_ns TYPE minmax GRANULARITY 1,
     INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_trace trace_id TYPE bloom_filter(0.0001) GRANULARITY 1
     """,
@@ -123,6 +126,35 @@ SPAN_EVENTS = Table(
     shard_by="cityHash64(trace_id)",
 )
 
+# Scores that no rule made. `subject` is the trace's id, or the session's, and then `trace_id` is empty. Of the rows
+# with one key, the last given counts. A boolean is in `number`, and `outcome` is empty where nothing says what passes.
+OUTSIDE_SCORES = Table(
+    "outside_scores",
+    """
+    project LowCardinality(String),
+    name String CODEC(ZSTD(1)),
+    subject String CODEC(ZSTD(1)),
+    span_id String CODEC(ZSTD(1)),
+    level LowCardinality(String),
+    trace_id String CODEC(ZSTD(1)),
+    kind LowCardinality(String),
+    number Float64,
+    category String CODEC(ZSTD(1)),
+    outcome LowCardinality(String),
+    comment String CODEC(ZSTD(1)),
+    source String CODEC(ZSTD(1)),
+    history Bool,
+    given_ns UInt64,
+    received_ns UInt64,
+    INDEX by_subject subject TYPE bloom_filter(0.0001) GRANULARITY 1,
+    INDEX by_receipt received_ns TYPE minmax GRANULARITY 1
+    """,
+    order_by="project, name, level, subject, span_id",
+    partition_by=month_of("received_ns"),
+    settings="index_granularity = 1024, min_bytes_for_wide_part = 33554432",
+    shard_by="cityHash64(subject)",
+)
+
 # `pieces` maps each column that was left empty to the hashes of its pieces, as JSON. `more_facts` is a JSON object,
 # and is empty in rows of format 1. `bytes` is the span's length with its pieces.
 _SPAN_COLUMNS = (
@@ -163,6 +195,7 @@ STEPS: list[Step] = [
     CONTENTS,
     CASE_CONTENTS,
     SPAN_EVENTS,
+    OUTSIDE_SCORES,
     Addition("spans", _SPAN_COLUMNS),
     TEXT_INDEXES,
     Addition("rule_versions", _RULE_COLUMNS),

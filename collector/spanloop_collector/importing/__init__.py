@@ -1,0 +1,1 @@
+"""Reading the trace files of other tools, and sending them to a collector as history."""
