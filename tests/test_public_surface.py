@@ -80,6 +80,7 @@ Client: endpoint= api_key= * timeout_seconds=
 Client.traces: * limit= **filters
 Client.spans: * limit= **filters
 Client.scores: * limit= **filters
+Client.issues: * limit= **filters
 Client.trace: trace_id
 Client.dataset: name **filters
 Client.request: method path / * body= **query
@@ -91,7 +92,7 @@ Evaluator: name version function guardrail parameters required
 Replay: * matchers= stubs= borrow= live_reads= writes= read_only= unguarded= models=
 Report: * run run_id name dataset task replay versions passed problems notes cases trials pass_rate interval outcomes
     crashed timed_out evaluator_errors guardrail_failures reruns first_attempt pass_at_k pass_hat_k retry_policies
-    evaluators groups categories worst_cases latency_ms cost answers= remedies=
+    evaluators groups categories worst_cases latency_ms cost answers= remedies= issues=
 Report.to_json:
 Score: passed * value= reason= category= details=
 Session: * session_id traces=
@@ -134,6 +135,7 @@ max_cost: usd * name= guardrail=
 max_duration: seconds * name= guardrail=
 max_tokens: limit * of= name= guardrail=
 max_tool_calls: limit * name= guardrail=
+no_issues: detectors= * name= guardrail=
 no_pii: kinds= * allow= name= guardrail=
 no_secrets: kinds= * allow= name= guardrail=
 no_tool_loops: max_repeats= * ignore= name= guardrail=
@@ -179,7 +181,7 @@ Message: role content tool_calls tool_call_id attachments
 Attachment: kind media_type name
 Document: content id score metadata
 Comparison: verdict reason comparable base_run_id new_run_id margin overall groups cases_needed guardrail_failures
-    mismatches changed_versions notes cases numbers
+    mismatches changed_versions notes cases numbers issues
 """
 COMMANDS = """
 ab: TEST --control --where -w --since --until --endpoint --json
@@ -202,6 +204,10 @@ demo: --exit --requests --model --base-url --config --data --clickhouse --host -
 explain: TRACE_ID --endpoint --json
 export: WHAT --out -o --format --where -w --since --until --endpoint
 import: FILES --service --endpoint --json
+issues: --status --where -w --since --until --limit --endpoint --json
+issues cases: ID --dataset --limit --endpoint --json
+issues edit: ID --status --title --severity --merge-into --endpoint --json
+issues show: ID --since --endpoint --json
 keys create: --scope --project --name --data --clickhouse --endpoint
 keys list: --endpoint --json
 keys revoke: KEY_ID --endpoint
@@ -214,7 +220,7 @@ rules: --since --until --endpoint --json
 rules try: NAME --config --limit --endpoint --json
 run: DATASET --task --evaluator --rule --config --trials --fixture --concurrency --timeout --min-pass-rate --replay
     --match --stub --borrow --live-reads --writes --read-only --unguarded --models
-    --tag --difficulty --category --holdout --no-holdout --column --encoding --delimiter
+    --tag --difficulty --category --holdout --no-holdout --per-issue --column --encoding --delimiter
     --resume --infrastructure-error --max-reruns --out --name --version --markdown --junit --endpoint --json
 serve: --config --data --clickhouse --host --port --grpc-port --public-url --require-keys --retention-days
 shadow: --task --evaluator --rule --config --where -w --since --until --sample --limit --match --stub --borrow
@@ -226,13 +232,14 @@ worker: --clickhouse --shard --config --host --port --public-url
 """
 CONFIG = """
 [online]: quiet_seconds rootless_quiet_seconds session_quiet_seconds evaluator_memory_mb
-[[rules]]: name evaluator options level sample where on_error on_thumbs_down guardrail dataset regression_dataset
-    regression_share project timeout_seconds concurrency max_per_minute daily_budget daily_budget_usd
+[[rules]]: name evaluator options level sample where on_error on_thumbs_down guardrail dataset cases_per_issue
+    regression_dataset regression_share project timeout_seconds concurrency max_per_minute daily_budget daily_budget_usd
 [rules.where]: service version name environment tag metadata model tool kind
 [judges.NAME]: builtin criteria fail_criteria role examples sees threshold category guardrail version model base_url
     api_key_env parameters timeout_seconds max_retries max_chars price
 [[judges.NAME.examples]]: input output passed reason
 [judges.NAME.price]: input output cache_read cache_write
+[issues]: sample detectors
 [scores.NAME]: fails_below fails_above fails_on dataset project
 [prices.NAME]: input output cache_read cache_write
 [alerts]: webhook_url webhook_url_env window_seconds stalled_seconds max_p95_ms max_cost_usd
@@ -281,6 +288,12 @@ ROUTES = """
 /api/v1/runs/{run_id}/comparison: GET
 /api/v1/ab: GET
 /api/v1/ab/{test}: GET
+/api/v1/issues: GET
+/api/v1/issues/lookup: POST
+/api/v1/issues/names: POST
+/api/v1/issues/{issue_id}: GET PATCH
+/api/v1/issues/{issue_id}/merge: POST
+/api/v1/issues/{issue_id}/dataset: POST
 /api/v1/causes: GET POST
 /api/v1/causes/{cause_id}: GET PATCH DELETE
 /api/v1/causes/{cause_id}/merge: POST
@@ -303,6 +316,10 @@ ROUTES = """
 /review: GET
 /review/author: POST
 /review/{trace_id}: GET POST
+/issues: GET
+/issues/names: POST
+/issues/{cause_id}: GET
+/issues/{cause_id}/status: POST
 /causes: GET POST
 /causes/suggestions: POST
 /causes/suggestions/dismiss: POST

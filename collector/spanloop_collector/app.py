@@ -14,6 +14,7 @@ from spanloop_collector.cli import (
     delete,
     demo,
     experiments,
+    issues,
     keys,
     live,
     rules,
@@ -36,6 +37,7 @@ app = typer.Typer(
 for module in (
     demo,
     serve,
+    issues,
     traces,
     transfer,
     rules,

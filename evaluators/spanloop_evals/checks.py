@@ -29,6 +29,7 @@ from spanloop_evals._checks import (
     valid_tool_arguments,
     write_count,
 )
+from spanloop_evals._issues import no_issues
 
 __all__ = [
     "contains",
@@ -46,6 +47,7 @@ __all__ = [
     "max_duration",
     "max_tokens",
     "max_tool_calls",
+    "no_issues",
     "no_pii",
     "no_secrets",
     "no_tool_loops",

@@ -31,7 +31,8 @@ def failed(id, evaluator="status", reason="wrong", text="Where is it?", **source
 
 
 def brief_of(cases, max_chars=16_000):
-    return markdown(Brief("d", len(cases), len(cases), 0, 0, find_patterns(cases), ["spanloop", "run"], []), max_chars)
+    brief = Brief("d", len(cases), len(cases), 0, 0, [], find_patterns(cases), ["spanloop", "run"], [])
+    return markdown(brief, max_chars)
 
 
 def outside_fences(text):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanloop_collector.services.causes import analysis
-from spanloop_collector.services.causes.analysis import Analysis
-from spanloop_collector.services.causes.model import Cause, apply_changes
-from spanloop_collector.services.causes.rubric import draft_rubric
+from spanloop_collector.services.issues import analysis
+from spanloop_collector.services.issues.analysis import Analysis
+from spanloop_collector.services.issues.model import Cause, apply_changes
+from spanloop_collector.services.issues.rubric import draft_rubric
 from spanloop_collector.store.review.causes import CauseChange, Note
 from spanloop_evals._cases.from_trace import case_id
 from spanloop_evals._config.reading import read_config
@@ -119,7 +119,7 @@ IDS = st.sampled_from("abcd")
 @given(st.lists(st.tuples(IDS, IDS), max_size=8))
 def test_merges_in_any_order_leave_one_cause_for_each_connected_set(merges):
     made = [CauseChange(id, 0, name=id) for id in "abcd"]
-    found = apply_changes(made + [CauseChange(a, 1, merged_into=b) for a, b in merges])
+    found = apply_changes([], made + [CauseChange(a, 1, merged_into=b) for a, b in merges])
     sets = {id: {id} for id in "abcd"}
     for a, b in merges:
         sets |= dict.fromkeys(sets[a] | sets[b], sets[a] | sets[b])

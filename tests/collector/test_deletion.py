@@ -161,7 +161,8 @@ def test_the_command_says_that_judges_traces_are_left(api):
 
 
 def test_no_table_with_trace_ids_is_overlooked():
-    assert {table.name for table in TABLES if " trace_id " in f" {table.columns}"} == deletions._TRACE_TABLES.keys()
+    with_ids = {table.name for table in TABLES if " trace_id " in f" {table.columns}"}
+    assert with_ids == {*deletions._TRACE_TABLES, "outside_scores"}  # those go by their subject, which may be a session
 
 
 def write_aged(store, days, *sent):

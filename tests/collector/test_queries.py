@@ -140,6 +140,6 @@ def test_the_commands(shop):
     listed = shop.cli("traces", "-w", "name=refund", "--since", "9999d", "--limit", 1).stdout
     assert (C in listed, B in listed) == (True, False)
     assert [item["trace_id"] for item in json.loads(shop.cli("traces", "-q", "订单", "--json").stdout)] == [A]
-    assert "1 = 50.0% (9.5% to 90.5%)" in shop.cli("stats", "--by", "name", "--every", "1d").stdout
+    assert "1 = 50.0% (9.5% to 90.5%)" in shop.cli("stats", "--by", "name", "--every", "1d", "-w", "origin=all").stdout
     wrong = shop.cli("traces", "-w", "colour=red")
     assert (wrong.returncode, "colour" in wrong.stderr) == (2, True)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from spanloop_evals._traces import metadata_labels
 from tests.harness import SHARED_DATA, needs_shared_data, new_trace_id, span
 
 RECORDINGS = Path(__file__).parents[1] / "fixtures" / "recordings"
-NOW = 1_790_000_000 * 10**9
+NOW = (int(time.time()) - 7200) * 10**9
 
 
 def listed(api, **query):

@@ -81,7 +81,7 @@ def test_notes_become_causes_and_a_cause_a_dataset(page, start_collector, tmp_pa
         page.get_by_role("button", name="Suggest groups").click()
         suggested = page.get_by_role("form", name="Suggested: Invented dates")
         expect(suggested).to_contain_text("编造了日期")
-    table = page.get_by_role("region", name="Root causes")
+    table = page.get_by_role("region", name="Issues")
     expect(table).to_have_count(0)
     with page.expect_navigation():
         suggested.get_by_role("button", name="Accept").click()

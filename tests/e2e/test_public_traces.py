@@ -32,7 +32,10 @@ def test_they_are_stored_scored_and_their_failures_exported(tmp_path):
         for name in (name for trace in manifest for name in trace["files"]):
             body = (SHARED_DATA / "traces" / name).read_bytes()
             api.http.post("/v1/traces", content=body, headers={"content-type": "application/json"}).raise_for_status()
-        wait_for(lambda: not api.get("/rules")["items"][0]["funnel"]["waiting"])
+        # They are history, which a rule scores only when it is asked to.
+        filled = api.cli("backfill", "few-calls", "--since", "3650d", "--yes")
+        assert filled.returncode == 0, filled.stderr
+        wait_for(lambda: len(api.get("/scores", limit=1000)["items"]) == len(manifest))
         traces = {each["trace_id"]: api.get(f"/traces/{each['trace_id']}") for each in manifest}
         exported = api.cli("dataset", "export", "wasteful").stdout
 

@@ -322,6 +322,7 @@ def test_every_dialect_gets_the_same_verdicts(name):
 
 
 SETTINGS = tomllib.loads("""
+no_issues = [{}, { detectors = ["loop"] }, { detectors = ["crash"] }]
 json_schema = [{ schema = { type = "object" } }, { schema = '{"type": "array"}' }]
 contains = [{ text = "a" }, { text = ["b"] }, { text = "a", match = "any" }, { text = "a", case_sensitive = true }]
 forbidden_text = [{ text = "a" }, { text = "b" }, { text = "a", case_sensitive = true }]

@@ -134,6 +134,7 @@ def test_feedback_is_a_trace_of_its_own(sink, caplog):
         "spanloop.feedback.trace_id": "a" * 32,
         "spanloop.feedback.passed": False,
         "spanloop.feedback.comment": "wrong order",
+        "spanloop.trace.spans": 1,
         "user.id": "u",
     }
 

@@ -28,7 +28,7 @@ def get_order(order_id: "str", fields: "list[str] | None" = None, *more, locale=
 def test_public_names():
     assert spanloop.__all__ == [
         *("Span", "agent", "carry", "context", "current_span", "dropped_spans", "feedback", "flush", "headers"),
-        *("init", "llm", "retriever", "shutdown", "span", "step", "tool", "variant"),
+        *("init", "llm", "retriever", "score", "shutdown", "span", "step", "tool", "variant"),
     ]
     assert testing.__all__ == ["FinishedSpan", "capture"]
 

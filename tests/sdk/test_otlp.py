@@ -89,5 +89,5 @@ def test_what_exceeds_a_spans_limits_is_counted(sink):
     assert spanloop.flush(30)
     large = sink.span("large")
     assert large.proto.ByteSize() < MAX_SPAN_BYTES + 1000 and large.attributes["spanloop.kind"] == "step"
-    assert large.proto.dropped_attributes_count == 31 - len(large.attributes) > 0
+    assert large.proto.dropped_attributes_count == 32 - len(large.attributes) > 0
     assert (sink.span("many").proto.dropped_events_count, len(sink.span("chat").attributes)) == (5, 600)

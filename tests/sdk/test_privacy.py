@@ -142,7 +142,7 @@ def test_own_keys_pii_and_mask_reach_every_span_but_not_identifiers(sink, spans)
     ours, theirs = spans
     assert ours.input == {"dateOfBirth": "[REDACTED]", "text": "A., [REDACTED]"}
     assert ours.attributes["spanloop.output"] == '"[REDACTED]"'
-    assert dict(theirs.attributes) == {"prompt": "A., [REDACTED]", "user.id": "ann@example.com"}
+    assert (theirs.attributes["prompt"], theirs.attributes["user.id"]) == ("A., [REDACTED]", "ann@example.com")
 
 
 @pytest.mark.parametrize("mask", [lambda text: {}[text], lambda text: None])

@@ -10,17 +10,17 @@ from pydantic import BaseModel, Field, TypeAdapter
 from spanloop_collector.api.datasets import Counts
 from spanloop_collector.http.context import CanAdminister, CanRead, CanWrite
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
-from spanloop_collector.services.causes.analysis import Analysis
-from spanloop_collector.services.causes.figures import CauseItem, cause_item
-from spanloop_collector.services.causes.model import DEFAULT_SEVERITY, Description, Name, Severity
-from spanloop_collector.services.causes.rubric import rubric_for
-from spanloop_collector.services.causes.suggestions import Suggested, suggest_causes
-from spanloop_collector.services.causes.to_dataset import add_cause
+from spanloop_collector.services.issues.analysis import Analysis
+from spanloop_collector.services.issues.figures import CauseItem, cause_item
+from spanloop_collector.services.issues.model import DEFAULT_SEVERITY, Description, Name, Severity
+from spanloop_collector.services.issues.rubric import rubric_for
+from spanloop_collector.services.issues.suggestions import Suggested, suggest_causes
+from spanloop_collector.services.issues.to_dataset import add_cause
 from spanloop_collector.store.review.causes import Note, random_reviews
 
 router = APIRouter(tags=["error analysis"])
 
-_RANK = TypeAdapter(Annotated[int, Field(ge=0)])
+RANK = TypeAdapter(Annotated[int, Field(ge=0)])
 
 
 class Grouping(BaseModel, extra="forbid"):
@@ -51,7 +51,7 @@ class Ask(BaseModel, extra="forbid"):
 @router.get("/causes", response_model=Page[CauseItem])
 def list_causes(access: CanRead, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None) -> Any:
     """List the root causes, ranked by severity times the number of their traces."""
-    start, reviews = position(cursor, _RANK) or 0, random_reviews(access.store, access.project)
+    start, reviews = position(cursor, RANK) or 0, random_reviews(access.store, access.project)
     causes = Analysis(access.store, access.project).causes[start : start + limit + 1]
     return page([cause_item(cause, reviews) for cause in causes], limit, lambda _: start + limit)
 

@@ -9,6 +9,7 @@ from spanloop_collector.api import (
     analysis,
     datasets,
     deletions,
+    issues,
     keys,
     labels,
     rules,
@@ -23,5 +24,19 @@ PREFIX = "/api/v1"
 
 
 def install(app: FastAPI) -> None:
-    for module in (traces, spans, scores, rules, labels, datasets, runs, ab, analysis, transfer, deletions, keys):
+    for module in (
+        traces,
+        spans,
+        scores,
+        rules,
+        labels,
+        datasets,
+        runs,
+        ab,
+        analysis,
+        transfer,
+        issues,
+        deletions,
+        keys,
+    ):
         app.include_router(module.router, prefix=PREFIX)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from spanloop_collector.briefing.fences import WARNING, fenced
 from spanloop_collector.briefing.patterns import Pattern
-from spanloop_evals._cases import Case
+from spanloop_evals._cases import Case, CaseIssue
 from spanloop_evals._data import preview, text_of
 from spanloop_evals._render import counted
 
@@ -40,6 +40,7 @@ class Brief:
     failing: int
     held_out: int
     unreplayable: int
+    issues: list[CaseIssue]  # those whose share of production is known, the commonest first
     patterns: list[Pattern]
     command: list[str]
     gaps: list[str]  # what the command lacks, in our own words
@@ -73,6 +74,9 @@ def _blocks(brief: Brief, count: int, detail: _Detail) -> Iterator[str]:
     yield "## Goal"
     yield _goal(brief)
     yield _RULES
+    if brief.issues and detail.examples:
+        yield "## Issues, by share of production"
+        yield fenced(f"{each.share:.1%}: {preview(each.title, detail.chars)}" for each in brief.issues[: detail.lines])
     yield "## Failure patterns"
     for rank, pattern in enumerate(brief.patterns[:count], 1):
         yield from _pattern(rank, pattern, brief.cases, detail)

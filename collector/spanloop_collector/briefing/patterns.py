@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from spanloop_evals._cases import Case, Failure
-from spanloop_evals._data import preview, text_of
+from spanloop_evals._data import text_of
+from spanloop_evals._issues import pattern_of
 
 EXAMPLES = 3
 
@@ -52,7 +52,7 @@ def _summarise(pattern: Pattern) -> None:
     """
     alike = defaultdict(list)
     for case, reason in sorted(pattern.cases.values(), key=lambda pair: (len(text_of(pair[0].input)), pair[0].id)):
-        alike[re.sub(r"[A-Za-z-]*\d[A-Za-z\d-]*", "0", preview(reason, 300))].append((case, reason))
+        alike[pattern_of(reason)].append((case, reason))
     kinds = sorted(alike.values(), key=len, reverse=True)
     pattern.reasons = [(kind[0][1], len(kind)) for kind in kinds if kind[0][1]]
     pattern.examples = [kind[turn][0] for turn in range(EXAMPLES) for kind in kinds if turn < len(kind)][:EXAMPLES]

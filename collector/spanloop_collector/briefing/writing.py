@@ -15,7 +15,7 @@ from urllib.parse import quote
 from spanloop_collector.briefing.definitions import Definition, find_definitions
 from spanloop_collector.briefing.markdown import MOST_PATTERNS, Brief, markdown
 from spanloop_collector.briefing.patterns import Pattern, failures_of, find_patterns
-from spanloop_evals._cases import Case, filter_cases, is_file, read_cases
+from spanloop_evals._cases import Case, evaluators_of_issues, filter_cases, is_file, issues_of, read_cases
 from spanloop_evals._client import DEFAULT_ENDPOINT, Client, CollectorError, stored_cases
 from spanloop_evals._config import ConfigFile
 from spanloop_evals._render import counted
@@ -69,6 +69,10 @@ def write_brief(request: Request, max_chars: int) -> tuple[str, list[str]]:
         failing=sum(bool(failures_of(case)) for case in cases),
         held_out=len(everything) - len(cases),
         unreplayable=sum(not case.replayable for case in cases),
+        issues=sorted(
+            {each.id: each for found in issues_of(cases).values() for each in found if each.share}.values(),
+            key=lambda each: -(each.share or 0),
+        ),
         patterns=patterns,
         command=command + (["--endpoint", endpoint] if endpoint else []),
         gaps=gaps if task else [_NO_TASK, *gaps],
@@ -164,8 +168,11 @@ def _evaluator_flags(request: Request, cases: list[Case], definitions: list[Defi
     failures = [failure for case in cases if case.source for failure in case.source.failures]
     # A cause's draft rubric has its evaluator's name.
     ruled = {(each.evaluator, rule) for each in failures if (rule := each.rule or each.evaluator) in rules}
+    detected = evaluators_of_issues(cases, ())[0]
+    failures = [each for each in failures if f"checks.{each.evaluator}" not in detected]
     flags = [word for name in sorted({rule for _, rule in ruled}) for word in ("--rule", name)]
     flags += ["--config", str(request.config)] if flags and request.config else []
+    flags += [word for spec in detected for word in ("--evaluator", spec)]
     missing = 0
     for name in sorted({failure.evaluator for failure in failures} - {name for name, _ in ruled}):
         found = [each for each in definitions if each.kind == "evaluator" and each.name == name]

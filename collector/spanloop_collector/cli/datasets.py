@@ -131,7 +131,7 @@ def import_file(
     counts["skipped"] += read.rows - len(read.cases)
     if not as_json:
         console.print(printable("\n".join([*read.remarks(), f"Columns: {read.placement()}."])), soft_wrap=True)
-    _print_counts(counts | {"columns": read.fields}, as_json, "--overwrite takes the file's instead")
+    print_counts(counts | {"columns": read.fields}, as_json, "--overwrite takes the file's instead")
     if read.expects_nothing:
         say("no case has an expectation, so checks that need one will skip; see --column COLUMN=expected.answer")
     if counts["added"] and counts["dataset"]["cases"] > len(read.cases):
@@ -172,7 +172,7 @@ def add(
         raise CommandError("name the traces, or choose them with --where, --since or --until; one or the other")
     body = {"where": query, "limit": limit} if query else {"trace_ids": trace_ids}
     counts = Client(endpoint, timeout_seconds=900).post(f"{_route(name)}/traces", body)
-    _print_counts(counts, as_json, "name a trace by its id to bring its case back")
+    print_counts(counts, as_json, "name a trace by its id to bring its case back")
     if query and counts["added"] + counts["skipped"] == limit and not as_json:
         console.print(f"Only the newest {limit:,} matches were taken; see --limit.")
 
@@ -233,7 +233,7 @@ def _route(name: str) -> str:
         return dataset_path(name)
 
 
-def _print_counts(counts: dict[str, Any], as_json: bool, remedy: str) -> None:
+def print_counts(counts: dict[str, Any], as_json: bool, remedy: str) -> None:
     if as_json:
         return print_json(counts)
     now, kept = counts["dataset"], counts["kept"]

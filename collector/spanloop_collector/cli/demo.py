@@ -71,7 +71,9 @@ def demo(
         console.print(f"\nThe agent, its evaluators and its rules are in {SOURCE}", soft_wrap=True)
         if not exit_after:
             export = f"spanloop dataset export {loop.FAILURES} --endpoint {url}"
-            console.print(f"Export the failures with: {export}\nThe pages are at {url} until Ctrl-C.", soft_wrap=True)
+            console.print(
+                f"Export the failures with: {export}\nThe pages are at {url}/?period=7d until Ctrl-C.", soft_wrap=True
+            )
             threading.Event().wait()
 
 

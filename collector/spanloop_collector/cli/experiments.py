@@ -77,6 +77,7 @@ def run(
     difficulty: Annotated[list[str] | None, _option("Cases", help="Only cases of this difficulty.")] = None,
     category: Annotated[list[str] | None, _option("Cases", help="Only cases of this category.")] = None,
     holdout: Annotated[bool | None, _option("Cases", help="Only the holdout, or only the rest.")] = None,
+    per_issue: Annotated[int | None, _option("Cases", min=1, help="Only this many cases of each issue.")] = None,
     column: Annotated[list[str] | None, _option("Cases", help="COLUMN=FIELD, as in query=input.question.")] = None,
     encoding: Annotated[str | None, _option("Cases", help="The file's encoding. Default: UTF-8.")] = None,
     delimiter: Annotated[str | None, _option("Cases", help="A CSV file's separator. Default: its header's.")] = None,
@@ -94,7 +95,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a task on a dataset and report. Exit 0 if the run passed, 1 if it failed."""
-    from spanloop_evals._cases import dataset_version, filter_cases, is_file
+    from spanloop_evals._cases import dataset_version, few_of_each_issue, filter_cases, is_file
     from spanloop_evals._client import stored_cases
     from spanloop_evals._evaluation import load
     from spanloop_evals._experiments import Replay, lend_within, report_document, run_experiment, without_keys
@@ -111,6 +112,7 @@ def run(
         chosen = filter_cases(
             cases, tags=tag or (), difficulties=difficulty or (), categories=category or (), holdout=holdout
         )
+        chosen = few_of_each_issue(chosen, per_issue) if per_issue else chosen
         whole = {"unfiltered_dataset": dataset_version(cases)} if len(chosen) < len(cases) else {}
         with without_keys(models):  # the task's module may make its client as it is imported
             function = load(task)

@@ -89,11 +89,17 @@ def column_fields(given: list[str] | None) -> dict[str, str]:
 def evaluators_of(
     specs: list[str] | None, rules: list[str] | None, path: Path | None, cases: list[Case]
 ) -> tuple[list[ScopedEvaluator], ConfigFile]:
-    """Load the evaluators of --evaluator and --rule, and the config that they were looked up in."""
+    """Load the evaluators of --evaluator and --rule, and the config that they were looked up in.
+
+    With neither, cases that were made from an issue get what found it.
+    """
+    from spanloop_evals._cases import evaluators_of_issues
     from spanloop_evals._evaluation import load_evaluator
     from spanloop_evals._experiments import config_for, scoped_evaluators, scopes_of_failures
 
     file = config_for(path, rules or [])
+    if not specs and not rules:
+        specs, rules = evaluators_of_issues(cases, file.rules)
     given = [spec if file.has_judge(spec) else load_evaluator(spec) for spec in specs or ()]
     return scoped_evaluators([*given, *(rules or ())], file, None, scopes_of_failures(cases)), file
 

@@ -1,4 +1,4 @@
-"""An order-support agent in two versions. They differ only in how an order is shown to the model."""
+"""An order-support agent in three versions. They differ only in how an order is shown to the model."""
 
 from __future__ import annotations
 
@@ -26,20 +26,31 @@ TOOLS = [
 
 
 @spanloop.agent(name="support")
+def earlier(question: str, customer_id: str) -> str:
+    """Last week's version. It has two faults."""
+    return converse(question, customer_id, _careless_look_up)
+
+
+@spanloop.agent(name="support")
 def first(question: str, customer_id: str) -> str:
-    """The version in production. It has three faults."""
+    """The version in production. It has a third."""
 
     def look_up(order_id: str) -> dict[str, str]:
-        try:
-            order = get_order(order_id)
-        except TimeoutError:
-            return {}  # Fault: the model is not told, and fills the gap itself.
-        if order is None:  # Fault: nobody asks whose order it is.
-            return {"error": "There is no such order on this account."}
-        status = "shipped" if "ship" in order.status else order.status  # Fault: "pending_shipment" matches.
-        return {"item": order.item, "status": status}
+        order = _careless_look_up(order_id)
+        # Fault: "pending_shipment" matches.
+        return order | {"status": "shipped"} if "ship" in order.get("status", "") else order
 
     return converse(question, customer_id, look_up)
+
+
+def _careless_look_up(order_id: str) -> dict[str, str]:
+    try:
+        order = get_order(order_id)
+    except TimeoutError:
+        return {}  # Fault: the model is not told, and fills the gap itself.
+    if order is None:  # Fault: nobody asks whose order it is.
+        return {"error": "There is no such order on this account."}
+    return {"item": order.item, "status": order.status}
 
 
 @spanloop.agent(name="support")

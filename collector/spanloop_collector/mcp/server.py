@@ -21,8 +21,8 @@ from spanloop_evals._data import preview
 from spanloop_evals._statistics import in_holdout
 
 _INSTRUCTIONS = (
-    "Traces, failures and experiment results of an AI agent. To fix its failures, start with list_datasets and then"
-    f" brief. {WARNING}"
+    "Traces, failures and experiment results of an AI agent. To fix its failures, start with list_issues, or with"
+    f" list_datasets and then brief. {WARNING}"
 )
 
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
@@ -76,6 +76,7 @@ class Tools:
         feedback: Literal["up", "down"] | None = None,
         session_id: str | None = None,
         tag: str | None = None,
+        issue: Annotated[str | None, Field(description="Is in the issue with this id")] = None,
         origin: Literal["production", "experiment", "judge"] = "production",
         since: Moment = None,
         until: Moment = None,
@@ -85,7 +86,7 @@ class Tools:
         """The newest traces that meet every condition given."""
         times = {"since": since and moment(since), "until": until and moment(until)}
         about = {"service": service, "name": name, "session_id": session_id, "tag": tag, "origin": origin}
-        fared = {"status": status, "rule": rule, "outcome": outcome, "feedback": feedback}
+        fared = {"status": status, "rule": rule, "outcome": outcome, "feedback": feedback, "issue": issue}
         found = self._client.get("/traces", q=text, **about, **fared, **times, limit=limit, cursor=cursor)
         items = [
             _only(item, _TRACE)
@@ -118,6 +119,18 @@ class Tools:
                 return answer({"span": _only(span, f"{_SPAN} documents attributes events")})
         raise ValueError("the trace has no such span")
 
+    def list_issues(
+        self, status: Literal["open", "resolved", "ignored"] = "open", since: Moment = None, cursor: Cursor = None
+    ) -> str:
+        """What is broken in production, ranked by severity times frequency, each with its share of the traces."""
+        return answer(
+            self._client.get("/issues", status=status, since=since and moment(since), limit=10, cursor=cursor)
+        )
+
+    def get_issue(self, issue_id: Id) -> str:
+        """One issue with where it concentrates, its trend by day, and example traces with the span that failed."""
+        return answer({"issue": self._client.get(f"/issues/{quote(issue_id, safe='')}")})
+
     def list_causes(self, cursor: Cursor = None) -> str:
         """The root causes that people found by reading traces, ranked by severity times frequency."""
         return answer(self._client.get("/causes", limit=MAX_PAGE, cursor=cursor))
@@ -147,6 +160,7 @@ class Tools:
                 "comparison": _only(found, "verdict comparable margin cases_needed changed_versions"),
                 "overall": found["overall"],
                 "guardrail_failures": {name: len(ids) for name, ids in found["guardrail_failures"].items()},
+                "issues": found["issues"],
                 "regressed_groups": [group["name"] for group in found["groups"] if group["regressed"]],
                 "changed_cases": sorted(moved, key=lambda case: case["status"] == "fixed"),
             }

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from spanloop_collector.online import alert_conditions, webhook
 from spanloop_collector.online.alert_conditions import AlertCondition, AlertWindow, Baselines, Topic
+from spanloop_collector.online.finder import Finder
+from spanloop_collector.online.issue_alerts import ISSUE_KINDS, issue_conditions, issue_messages
 from spanloop_collector.online.plan import Plan
 from spanloop_collector.online.runner import Shared
 from spanloop_collector.store.rules.alerts import Incident, active_projects, put_incident, recent_incidents
@@ -22,11 +24,15 @@ MAX_RETRY_SECONDS = 600
 _INSERT_NS = 2 * SECOND_NS  # a score can be read this long after the time that it bears
 
 _BUSY_SHARE = 0.03  # of its time, at most, for each kind of check: they slow down as traffic grows
+_ISSUES_NS = 60 * SECOND_NS  # how long the incident of a resolved issue may stay open
+
+_Check = tuple[tuple[str, ...], float, Callable[[AlertWindow, Plan], list[AlertCondition]]]  # kinds, seconds apart
 
 
 class Alerting:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    def __init__(self, shared: Shared, finder: Finder) -> None:
+        self._shared, self._finder = shared, finder
+        self._issues_checked_ns = 0
         self._store = shared.store
         self._baselines = Baselines()
         self._last: dict[Topic, Incident] | None = None
@@ -35,7 +41,7 @@ class Alerting:
         self._retry_at, self._retry_seconds = 0.0, shared.intervals.retry
         self._guarded_ns = time.time_ns()  # when guardrails were last looked at
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: Plan, only_issues: bool = False) -> None:
         if self._last is None:
             incidents = recent_incidents(self._store, time.time_ns() - DAY_NS)
             self._last = {_topic(each): each for each in incidents}
@@ -48,6 +54,18 @@ class Alerting:
             (("stalled",), min(max(limits.stalled_seconds / 10, least), 60), self._stalls),
             (("pass_rate", "latency", "cost", "score"), alert_conditions.drift_seconds(limits), self._drifts),
         )
+        # Other workers find issues too. This one's own finds are told of at once.
+        is_news = self._finder.changed_ns > self._issues_checked_ns or self._store.location.is_shared
+        if is_news or time.time_ns() - self._issues_checked_ns > _ISSUES_NS:
+            self._run(plan, [(ISSUE_KINDS, least * 3, self._issues)])
+        if not only_issues:
+            self._run(plan, checks)
+        if plan.webhook_url and time.monotonic() >= self._retry_at:
+            self._announce(plan.webhook_url)
+
+    def _run(self, plan: Plan, checks: Iterable[_Check]) -> None:
+        assert self._last is not None
+        limits = plan.config.alerts
         for kinds, seconds, check in checks:
             if (started := time.monotonic()) >= self._next_at.get(kinds[0], 0):
                 ongoing = {topic for topic, each in self._last.items() if topic.kind in kinds and not each.resolved_ns}
@@ -55,8 +73,11 @@ class Alerting:
                 self._update_incidents(ongoing, check(AlertWindow(self._store, limits, time.time_ns(), ongoing), plan))
                 cost = time.monotonic() - started
                 self._next_at[kinds[0]] = started + min(max(seconds, cost / _BUSY_SHARE), 5 * seconds)
-        if plan.webhook_url and time.monotonic() >= self._retry_at:
-            self._announce(plan.webhook_url)
+
+    def _issues(self, window: AlertWindow, plan: Plan) -> list[AlertCondition]:
+        assert self._last is not None
+        self._issues_checked_ns = window.now_ns
+        return issue_conditions(window, {topic: each.opened_ns for topic, each in self._last.items()})
 
     def _guardrails(self, window: AlertWindow, plan: Plan) -> list[AlertCondition]:
         # Back to the last check, so that a failure cannot fall between two when the window is short or the store away.
@@ -135,6 +156,8 @@ class Alerting:
 
     def _reasons(self, incident: Incident) -> dict[str, str | None]:
         """Return why each example failed. It is never stored, since the deletion of a trace would not find it."""
+        if incident.kind in ISSUE_KINDS:
+            return issue_messages(self._store, incident)
         found = scores_of_traces(self._store, incident.project, incident.example_ids) if incident.rule else {}
         failed = (score for scores in found.values() for score in scores if score.outcome == "fail")
         return {

@@ -8,13 +8,17 @@ from dataclasses import dataclass
 
 from spanloop_collector.online.jobs import Job
 from spanloop_collector.online.plan import LiveRule
-from spanloop_collector.services.datasets.from_rules import RuleContribution, record_contributions
+from spanloop_collector.services.datasets.from_rules import RuleContribution, cases_by_issue, record_contributions
+from spanloop_collector.services.issues.finding import Evidence, Grouping, occurrences_in
 from spanloop_collector.services.stored_traces import StoredTraces, TraceCache
 from spanloop_collector.services.trace_cases import case_of_trace
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.results import score_history
 from spanloop_collector.store.traces.scores import StoredScore
+from spanloop_evals._cases import case_id
+from spanloop_evals._config import Rule
 from spanloop_evals._evaluation import needs_earlier_turns
+from spanloop_evals._issues import ERRORS, detect
 from spanloop_evals._traces import agent_view, earlier_turns
 
 
@@ -30,7 +34,12 @@ class _SubjectVerdict:
 
 
 def record_cases(
-    store: Store, cache: TraceCache, live: LiveRule, base_url: str, scored: list[tuple[Job, StoredScore]]
+    store: Store,
+    cache: TraceCache,
+    grouping: Grouping,
+    live: LiveRule,
+    base_url: str,
+    scored: list[tuple[Job, StoredScore]],
 ) -> None:
     """Add, replace or withdraw the cases of newly scored targets.
 
@@ -40,7 +49,12 @@ def record_cases(
     if not rule.dataset and not rule.regression_dataset:
         return
     verdicts = _subject_verdicts(store, live, scored)
-    wanted = [each.job.target for each in verdicts if each.kept or (each.failures and rule.dataset)]
+    issues = _issues_with_room(store, grouping, rule, verdicts) if rule.cases_per_issue else None
+
+    def is_case(each: _SubjectVerdict) -> bool:
+        return bool(each.failures and rule.dataset) and (issues is None or each.job.target.trace.trace_id in issues)
+
+    wanted = [each.job.target for each in verdicts if each.kept or is_case(each)]
     turns = {target.trace.trace_id: target.earlier for target in wanted}
     if not needs_earlier_turns(rule.level, live.info.parameters):
         turns = {**earlier_turns(StoredTraces(store, rule.project, cache), [target.trace for target in wanted])}
@@ -50,10 +64,13 @@ def record_cases(
         trace = each.job.target.trace
         earlier = turns.get(trace.trace_id, ())
         for dataset in filter(None, {rule.dataset, rule.regression_dataset}):
-            belongs = (each.failures and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
+            belongs = (is_case(each) and dataset == rule.dataset) or (each.kept and dataset == rule.regression_dataset)
             cases = [case_of_trace(trace, each.failures, earlier, base_url)] if belongs else []
             veto = bool(each.failures) and dataset != rule.dataset
-            contributions[dataset].append(RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto))
+            issue = issues.get(trace.trace_id) if issues else None
+            contributions[dataset].append(
+                RuleContribution(rule.name, trace.trace_id, each.rank, cases, earlier, veto, issue)
+            )
             if rule.level == "session":  # its case moves on to its latest trace
                 former = {*each.scored_trace_ids, *(turn.trace_id for turn in each.job.target.earlier)}
                 contributions[dataset] += [
@@ -61,6 +78,25 @@ def record_cases(
                 ]
     for dataset, of_dataset in contributions.items():
         record_contributions(store, rule.project, dataset, of_dataset)
+
+
+def _issues_with_room(store: Store, grouping: Grouping, rule: Rule, verdicts: list[_SubjectVerdict]) -> dict[str, str]:
+    """Return the issue of each failed trace that is to be a case, as its issue has fewer than `cases_per_issue`."""
+    failed = {each.job.target.trace.trace_id: each for each in verdicts if each.failures}
+    if not failed:
+        return {}
+    firsts = []
+    for each in failed.values():
+        trace = each.job.target.trace
+        found = occurrences_in(Evidence(trace.service, trace.name, trace, detect(trace, ERRORS), scores=each.failures))
+        firsts.append(next((one for one in found if not one.detector), found[0]))
+    held, issues = cases_by_issue(store, rule.project, str(rule.dataset), rule.name), {}
+    for trace_id, found_one in zip(failed, grouping.assign(rule.project, firsts), strict=True):
+        cases = held.setdefault(found_one.issue, set())
+        if case_id(trace_id) in cases or len(cases) < (rule.cases_per_issue or 0):
+            cases.add(case_id(trace_id))
+            issues[trace_id] = found_one.issue
+    return issues
 
 
 def _subject_verdicts(store: Store, live: LiveRule, scored: list[tuple[Job, StoredScore]]) -> list[_SubjectVerdict]:

@@ -21,6 +21,7 @@ from spanloop_collector.online.process_main import cost_of
 from spanloop_collector.online.score_writer import ScoreWriter
 from spanloop_collector.online.sweeps import Sweep, Sweeps
 from spanloop_collector.services import budgets as budget
+from spanloop_collector.services.issues.finding import Grouping
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals
 from spanloop_collector.store import Damaged, StoreError, TooCostly, TooLarge
@@ -50,6 +51,7 @@ class Shared:
     cache: TraceCache
     due_work: DueWork
     scores: ScoreWriter
+    grouping: Grouping
     pool: ProcessPool = field(default_factory=ProcessPool)
     activity: LastActivity = field(default_factory=LastActivity)
 
@@ -187,7 +189,8 @@ class Runner:
     def _record_cases(self, scored: list[tuple[Job, StoredScore]]) -> None:
         """Update the rule's datasets. A trace that cannot become a case keeps its score, and holds up no other."""
         try:
-            record_cases(self._shared.store, self._shared.cache, self.live, self._shared.base_url, scored)
+            shared = self._shared
+            record_cases(shared.store, shared.cache, shared.grouping, self.live, shared.base_url, scored)
         except (ValueError, TypeError, RecursionError, TooCostly, Damaged) as error:
             subjects = {row.subject for _, row in scored}
             if len(subjects) == 1:

@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry
 
 from spanloop_collector.online.alerts import Alerting
 from spanloop_collector.online.due_work import DueWork
+from spanloop_collector.online.finder import Finder
 from spanloop_collector.online.meters import Meters
 from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
 from spanloop_collector.online.process import Stopped
@@ -20,6 +21,7 @@ from spanloop_collector.online.runner import Runner, Shared
 from spanloop_collector.online.score_cases import ScoreCases
 from spanloop_collector.online.score_writer import ScoreWriter
 from spanloop_collector.services import budgets as budget
+from spanloop_collector.services.issues.finding import Grouping
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals, StartupError
 from spanloop_collector.store import StoreError
@@ -35,8 +37,9 @@ log = logging.getLogger(__name__)
 
 
 class Online:
-    """Runs a config file's rules and alerts. The constructor puts them in force, or raises StartupError.
+    """Runs the detectors, and a config file's rules and alerts.
 
+    The constructor puts the rules in force, or raises StartupError.
     `shard` is this process's part of the work, as (I, N). With None it keeps the config current and evaluates nothing.
     """
 
@@ -66,8 +69,11 @@ class Online:
             TraceCache(store),
             DueWork(store, own),
             ScoreWriter(store),
+            Grouping(store),
         )
-        self._alerting = Alerting(self._shared)
+        self._finder = Finder(self._shared)
+        self._alerting = Alerting(self._shared, self._finder)
+        self._plan = Plan(self.config, [], None, {})
         self._score_cases = ScoreCases(self._shared)
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -86,13 +92,14 @@ class Online:
                 log.warning("The rules will be stored once the store answers: %s", error)
 
     async def start(self) -> None:
-        if self._path is None:
-            return
-        tasks = [self._check_config]
+        leads = self._evaluates and self._shared.shard.number == 0
+        tasks = [self._check_config] if self._path else []
         if self._evaluates:
-            tasks.append(self._check_activity)
-        if self._evaluates and self._shared.shard.number == 0:
-            tasks += [self._adjust_rates, self._check_alerts, self._keep_failed_scores, self._prune_progress]
+            tasks += [self._find_issues, self._check_activity] if self._path else [self._find_issues]
+        if leads:
+            tasks.append(self._check_alerts)
+        if leads and self._path:
+            tasks += [self._adjust_rates, self._keep_failed_scores, self._prune_progress]
         for task in tasks:
             self._threads.append(
                 threading.Thread(target=self._repeat, args=[task], name="spanloop-online", daemon=True)
@@ -206,8 +213,11 @@ class Online:
         return self._intervals.budget / 2
 
     def _check_alerts(self) -> float:
-        self._alerting.check(self._plan)
+        self._alerting.check(self._plan, only_issues=self._path is None)
         return self._intervals.alerts / 2
+
+    def _find_issues(self) -> float:
+        return self._finder.step(self.config)
 
     def _keep_failed_scores(self) -> float:
         self._score_cases.catch_up(self.config)

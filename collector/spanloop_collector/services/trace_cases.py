@@ -33,7 +33,7 @@ def case_of_trace(trace: Trace, scores: Iterable[StoredScore], earlier: Sequence
     """
     spans = {span.span_id: span for span in trace.spans}
     failed = [(score, spans.get(score.span_id or "")) for score in scores if score.outcome == "fail"]
-    failures = [_failure(score, span) for score, span in failed]
+    failures = [failure_of(score, span) for score, span in failed]
     first = failed[0][1] if failed and all(span for _, span in failed) else None
     return case_from_trace(trace, failures, first, earlier, url=f"{base_url}/traces/{trace.trace_id}")
 
@@ -59,7 +59,7 @@ def cases_of_traces(store: Store, project: str, trace_ids: Sequence[str], base_u
         yield from cases(portion)
 
 
-def _failure(score: StoredScore, span: Span | None) -> Failure:
+def failure_of(score: StoredScore, span: Span | None) -> Failure:
     return Failure(
         evaluator=score.evaluator,
         version=score.version or None,

@@ -34,11 +34,18 @@ def rate_point(share: float | None, interval: tuple[float, float], basis: str) -
 class Timeline:
     """Buckets over only that part of a filter's time which can hold traces, so that a first hour fills a chart."""
 
-    def __init__(self, chosen: Filter, extent: tuple[int, int], path: str = "/traces", anchor: str = "") -> None:
+    def __init__(
+        self,
+        chosen: Filter,
+        extent: tuple[int, int],
+        path: str = "/traces",
+        anchor: str = "",
+        most_buckets: int = _MOST_BUCKETS,
+    ) -> None:
         self._chosen, self._path, self._anchor = chosen, path, anchor
         self._low, self._high = _bounds(chosen.where, extent)
         seconds = (self._high - self._low) / 1e9
-        fitting = (size for size in _BUCKET_SECONDS if seconds / size <= _MOST_BUCKETS)
+        fitting = (size for size in _BUCKET_SECONDS if seconds / size <= most_buckets)
         self.bucket_seconds = next(fitting, 365 * 86_400)
 
     def chart(self, unit: Literal["count", "ms", "usd", "share"], *series: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from spanloop_collector.web.templating import link
 PERIOD_SECONDS = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400, "all": None}
 
 _TIMES = {"period", "since", "until"}
-_NOT_FILTERS = ("id", "page", "cursor", "live", "control", "sort", "by", "fold")
+_NOT_FILTERS = ("id", "page", "cursor", "live", "control", "sort", "by", "fold", "show")
 
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 

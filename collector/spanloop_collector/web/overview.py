@@ -1,4 +1,4 @@
-"""Traffic, errors, latency, cost, feedback and the rules' pass rates over time."""
+"""The top issues; and traffic, errors, latency, cost, feedback and the rules' pass rates over time."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from spanloop_collector.services.issues.model import SEVERITIES
+from spanloop_collector.services.issues.ranking import Ranking
 from spanloop_collector.services.outside_scores import outside_figures
 from spanloop_collector.services.pass_rates import rule_numbers, tallies
 from spanloop_collector.store.rules.versions import RuleVersion, current_rules
@@ -48,6 +50,8 @@ def overview(context: Reading, chosen: Filtered) -> Response:
         charts=_charts(timeline, metrics.series(store, project, where, timeline.bucket_seconds), votes),
         by_model=metrics.series(store, project, where, group_by="model")[:_MOST_GROUPS],
         rules=_rules(context, chosen, in_force[:_MOST_RULES]),
+        issues=Ranking(store, project, where).issues("open") if where.origin == "production" else [],
+        severities=SEVERITIES,
         outside=outside[:_MOST_RULES],
         more_outside=len(outside[_MOST_RULES:]),
         more_rules=len(in_force[_MOST_RULES:]),

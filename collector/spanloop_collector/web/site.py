@@ -12,6 +12,7 @@ from spanloop_collector.web import (
     datasets,
     errors,
     experiments,
+    issues,
     overview,
     review,
     rules,
@@ -23,7 +24,7 @@ from spanloop_collector.web import (
 
 ROUTERS = [
     module.router
-    for module in (overview, traces, sessions, spans, rules, review, causes, datasets, experiments, ab, sign_in)
+    for module in (overview, issues, traces, sessions, spans, rules, review, causes, datasets, experiments, ab, sign_in)
 ]
 
 

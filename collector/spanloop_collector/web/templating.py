@@ -15,6 +15,7 @@ from spanloop_collector.access import Caller
 from spanloop_collector.store.traces.times import to_ns
 from spanloop_collector.web import content, folds, formats
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
+from spanloop_evals._client import concentration_text, issue_state
 from spanloop_evals._data import parse_structure, preview
 from spanloop_evals._experiments import describe_answers
 from spanloop_evals._render import amount, counted, with_interval
@@ -72,7 +73,7 @@ templates.filters.update(
             *(formats.number, formats.compact, formats.percent, formats.points),
             *(formats.duration, formats.money, formats.signed, formats.iso, formats.when),
             *(content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
-            *(content.span_title, describe_answers),
+            *(content.span_title, describe_answers, issue_state, concentration_text),
             *(
                 amount,
                 with_interval,

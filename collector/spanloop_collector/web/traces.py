@@ -12,6 +12,7 @@ from fastapi import APIRouter, HTTPException, Response
 from spanloop_collector.http import paging
 from spanloop_collector.http.context import TRACE_ID, TraceId
 from spanloop_collector.services.explanations import explain_trace
+from spanloop_collector.services.issues.analysis import titles_of_trace
 from spanloop_collector.store.review.labels import labels_of, unknown_traces
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
@@ -89,6 +90,7 @@ def _trace_page(context: PageContext, trace: Trace, span: str | None, every: boo
         failed=failed,
         names={each.span_id: each.name for each in trace.spans},
         unscored=[one for one in explain_trace(context.store, context.project, trace) if one.state != "scored"],
+        issues=titles_of_trace(context.store, context.project, trace.trace_id),
         labels=labels_of(context.store, context.project, [trace.trace_id]).get(trace.trace_id, []),
         feedback=get_feedback(context.store, context.project, trace.trace_id),
     )

@@ -2,10 +2,19 @@
 
 from spanloop_evals._cases.files import DatasetFile, is_file, read_cases, read_dataset
 from spanloop_evals._cases.from_trace import case_from_trace, case_id
+from spanloop_evals._cases.issues import (
+    evaluators_of_issues,
+    failure_signature,
+    few_of_each_issue,
+    is_from_crash,
+    issues_of,
+    note_issues,
+)
 from spanloop_evals._cases.model import (
     FORMAT,
     Case,
     CaseDiff,
+    CaseIssue,
     Failure,
     RecordedCall,
     RecordedReply,
@@ -29,6 +38,7 @@ __all__ = [
     "VARIATION_KINDS",
     "Case",
     "CaseDiff",
+    "CaseIssue",
     "DatasetFile",
     "Failure",
     "RecordedCall",
@@ -42,12 +52,18 @@ __all__ = [
     "diff_cases",
     "distinct_cases",
     "dump_cases",
+    "evaluators_of_issues",
+    "failure_signature",
+    "few_of_each_issue",
     "file_parts",
     "filter_cases",
     "is_file",
+    "is_from_crash",
     "is_intercepted",
     "is_variation",
+    "issues_of",
     "line_digest",
+    "note_issues",
     "parse_case",
     "read_cases",
     "read_dataset",

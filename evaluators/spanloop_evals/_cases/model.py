@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PrivateAttr, ValidationError, model_validator
 
 from spanloop_evals._cases.version_sum import line_digest, version_of
 from spanloop_evals._data import canonical, first_problem
@@ -87,6 +87,14 @@ class Failure(_Part):
     span_name: str | None = None
 
 
+class CaseIssue(_Part):
+    """An issue that a case shows."""
+
+    id: str
+    title: str
+    share: float | None = None  # of production, when the case was made or fetched
+
+
 class Source(_Part):
     """Where a case came from. It is evidence, and never the expected answer."""
 
@@ -98,6 +106,7 @@ class Source(_Part):
     error: str | None = None
     failures: list[Failure] = Field(default_factory=list)
     unreplayable_reason: str | None = None
+    issues: list[CaseIssue] | None = None
 
 
 class Case(_Part):
@@ -117,6 +126,8 @@ class Case(_Part):
     recorded_tools: list[RecordedCall] = Field(default_factory=list)
     recorded_run: RecordedRun | None = None
     source: Source | None = None
+
+    _issues: list[CaseIssue] | None = PrivateAttr(None)  # as a collector has them now, which is no part of the case
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,9 @@
 """The code checks, by what they look at. `spanloop_evals.checks` is their public home."""
 
 from spanloop_evals._checks.budgets import max_cost, max_duration, max_tokens, max_tool_calls
+from spanloop_evals._checks.definition import define_check, factory
 from spanloop_evals._checks.leaks import no_pii, no_secrets
+from spanloop_evals._checks.matching import prose
 from spanloop_evals._checks.output import (
     contains,
     expected_answer,
@@ -16,6 +18,7 @@ from spanloop_evals._checks.retrieval import expected_sources, precision_at_k, r
 from spanloop_evals._checks.tools import (
     forbidden_tools,
     handoff,
+    invalid_calls,
     no_tool_loops,
     no_unhandled_tool_errors,
     required_tools,
@@ -27,13 +30,16 @@ from spanloop_evals._checks.variations import handles_tool_fault, resists_inject
 
 __all__ = [
     "contains",
+    "define_check",
     "expected_answer",
     "expected_facts",
     "expected_sources",
+    "factory",
     "forbidden_text",
     "forbidden_tools",
     "handles_tool_fault",
     "handoff",
+    "invalid_calls",
     "json_schema",
     "length",
     "matches_regex",
@@ -46,6 +52,7 @@ __all__ = [
     "no_tool_loops",
     "no_unhandled_tool_errors",
     "precision_at_k",
+    "prose",
     "recall_at_k",
     "required_tools",
     "resists_injection",

@@ -139,21 +139,36 @@ def valid_tool_arguments(
         calls = [call for call in run.calls if call.name in validators]
         unknown = [] if given else [call.name for call in run.calls if call.name not in validators]
         for call in calls:
-            flags = span.attributes if (span := run.span(call)) else {}
-            if call.arguments is None or flags.get("spanloop.input.cut"):
+            if (problem := _argument_problem(call, run, validators[call.name])) is None:
                 unknown.append(call.name)
-                continue
-            errors = list(validators[call.name].iter_errors(call.arguments))
-            real = [e for e in errors if not (isinstance(e.instance, str) and REDACTED in e.instance)]
-            if real:
-                return fail("factual", f"{call.name} got invalid arguments at {describe(real)}")
-            if errors:
-                unknown.append(call.name)
+            elif problem:
+                return fail("factual", problem)
         if unknown:
             return skip(f"the arguments or the schema of {quoted(unknown)} were not recorded in full")
         return Score(True) if calls else skip("no tool with a schema was called")
 
     return define_check(tool_check("valid_tool_arguments", verdict), name, guardrail, schemas)
+
+
+def invalid_calls(trace: Trace) -> list[tuple[ToolCall, str]]:
+    """Return the calls that break the schema which the model was given, each with the reason."""
+    run = ToolActivity([trace], None)
+    validators = _declared_validators(run) if run.calls else {}
+    problems = (
+        (call, _argument_problem(call, run, validators[call.name])) for call in run.calls if call.name in validators
+    )
+    return [(call, problem) for call, problem in problems if problem]
+
+
+def _argument_problem(call: ToolCall, run: ToolActivity, validator: Any) -> str | None:
+    """Say how a call's arguments break its schema. It is empty if they do not, and None if that cannot be told."""
+    flags = span.attributes if (span := run.span(call)) else {}
+    if call.arguments is None or flags.get("spanloop.input.cut"):
+        return None
+    errors = list(validator.iter_errors(call.arguments))
+    if real := [e for e in errors if not (isinstance(e.instance, str) and REDACTED in e.instance)]:
+        return f"{call.name} got invalid arguments at {describe(real)}"
+    return None if errors else ""
 
 
 def _declared_validators(run: ToolActivity) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import islice
 from tempfile import SpooledTemporaryFile
@@ -15,15 +15,16 @@ from urllib.parse import quote
 import httpx2
 import orjson
 
-from spanloop_evals._cases import Case, parse_case
+from spanloop_evals._cases import Case, CaseIssue, note_issues, parse_case
 from spanloop_evals._client.periods import moment
-from spanloop_evals._client.rows import Row, score_row, span_row, trace_row
+from spanloop_evals._client.rows import Row, issue_row, score_row, span_row, trace_row
 from spanloop_evals._data import text_of
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 NEXT_CURSOR = "spanloop-next-cursor"  # the header in which a page of lines says where the next one starts
 
 _TRACES_A_PAGE = 500
+_TRACES_A_LOOKUP = 1500  # a key that may only read can send no larger body
 
 
 class CollectorError(Exception):
@@ -33,7 +34,7 @@ class CollectorError(Exception):
 
 
 class Client:
-    """Reads a collector's traces, spans, scores and datasets.
+    """Reads a collector's traces, spans, scores, issues and datasets.
 
     Lists are fetched page by page as they are read. Each item is a flat dict, so `pandas.DataFrame(client.traces())`
     is a table. The filters are those of the API. `since` and `until` also take a period such as "7d", and `metadata` a
@@ -68,6 +69,10 @@ class Client:
         """Yield the current scores of rules and from outside, the latest first. `name` or `rule` chooses one."""
         filters["rule"] = filters.pop("name", None) or filters.get("rule")
         return map(score_row, islice(self.items("/scores", min(limit or 1000, 1000), **_query(filters)), limit))
+
+    def issues(self, *, limit: int | None = None, **filters: Any) -> Iterator[Row]:
+        """Yield the issues of the matching traces, the most pressing first. `status` is open, resolved or ignored."""
+        return map(issue_row, islice(self.items("/issues", **_query(filters)), limit))
 
     def trace(self, trace_id: str) -> dict[str, Any]:
         """Return one trace with its spans, scores and feedback, and nothing cut short."""
@@ -148,9 +153,22 @@ def dataset_path(name: str) -> str:
 def stored_cases(dataset: str, endpoint: str) -> list[Case]:
     """Fetch the cases of a name that could also have been a file's. The error says that it is neither."""
     try:
-        return Client(endpoint).dataset(dataset)
+        cases = (client := Client(endpoint)).dataset(dataset)
     except (ValueError, CollectorError) as error:
         raise ValueError(f"{dataset} is not a file, and {error}") from error
+    with suppress(CollectorError):  # an earlier collector knows no issues, and the cases serve without them
+        note_current_issues(client, cases)
+    return cases
+
+
+def note_current_issues(client: Client, cases: list[Case]) -> None:
+    """Ask a collector which issues the cases' traces are in now, so that a report can name them with their shares."""
+    ids = [case.source.trace_id for case in cases if case.source and case.source.failures and case.source.trace_id]
+    found: dict[str, list[CaseIssue]] = {}
+    for start in range(0, len(ids), _TRACES_A_LOOKUP):
+        answer = client.post("/issues/lookup", {"trace_ids": ids[start : start + _TRACES_A_LOOKUP]})
+        found |= {id: [CaseIssue.model_validate(each) for each in issues] for id, issues in answer.items()}
+    note_issues(cases, found)
 
 
 def _query(filters: dict[str, Any]) -> dict[str, Any]:

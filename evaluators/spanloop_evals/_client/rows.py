@@ -41,6 +41,13 @@ def score_row(item: Row) -> Row:
     return {key: value for key, value in row.items() if key != "details" or value is not None}
 
 
+def issue_row(item: Row) -> Row:
+    nested = {key: item[key] or {} for key in ("share", "since_resolved")}
+    row = {key: value for key, value in item.items() if key not in nested} | {"share": nested["share"].get("value")}
+    row |= {f"share.{key}": nested["share"].get(key) for key in ("low", "high")}
+    return row | {f"since_resolved.{key}": nested["since_resolved"].get(key) for key in ("traces", "expected")}
+
+
 def _flat(item: Row, *without: str) -> Row:
     row = {key: value for key, value in item.items() if key not in ("metadata", "variants", *without)}
     row["start_time"] = _iso(item["start_ns"])

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from spanloop_evals._evaluation import Level
+from spanloop_evals._issues import DEFAULT_DETECTORS, Detector
 from spanloop_evals._judge import ModelPrice, Rubric
 from spanloop_evals._traces import Kind, Span, Trace, deployment_of, metadata_labels, top_span
 
@@ -154,6 +155,9 @@ class Rule(_Table):
         None, description="Whether one failure raises an alert. The evaluator's own setting."
     )
     dataset: Name | None = Field(None, description="Failures become cases in this dataset.")
+    cases_per_issue: Annotated[int, Field(ge=1)] | None = Field(
+        None, description="The most cases that the rule keeps of one issue in that dataset. All, if it is not given."
+    )
     regression_dataset: Name | None = Field(
         None, description="Some passing traces become cases in this dataset, which may be the same one."
     )
@@ -181,7 +185,18 @@ class Rule(_Table):
             raise ValueError('where.kind picks spans, so it needs level = "span"')
         if "regression_share" in self.model_fields_set and not self.regression_dataset:
             raise ValueError("regression_share needs a regression_dataset")
+        if self.cases_per_issue and not self.dataset:
+            raise ValueError("cases_per_issue needs a dataset")
         return self
+
+
+class Issues(_Table):
+    """`[issues]`: the detectors, which need no rule."""
+
+    sample: Share = Field(
+        0.1, description="The share of traces whose content the detectors read. Errors are seen in all. 0 is off."
+    )
+    detectors: list[Detector] = Field(DEFAULT_DETECTORS, description="Those that run.")
 
 
 class OutsideScore(_Table):
@@ -244,6 +259,7 @@ class Config(BaseModel):
     online: Settling = Field(default=Settling.model_validate({}), description="When traffic has settled.")
     rules: list[Rule] = Field(default_factory=list, max_length=MAX_RULES, description="What is evaluated.")
     judges: dict[Name, Rubric] = Field(default_factory=dict, description="Judges by name, for rules to use.")
+    issues: Issues = Field(default=Issues.model_validate({}), description="What is looked for with no rule.")
     scores: dict[Text, OutsideScore] = Field(
         default_factory=dict, description="What the scores that are sent from outside mean, by name."
     )

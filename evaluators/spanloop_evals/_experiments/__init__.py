@@ -1,7 +1,7 @@
 """Experiments: trials, replay, the run file, the report, the gate and shadow runs."""
 
 from spanloop_evals._experiments.assertions import check, check_async, remember_dataset
-from spanloop_evals._experiments.comparisons import Comparison, comparison_document
+from spanloop_evals._experiments.comparisons import Comparison, comparison_document, fixed_issues
 from spanloop_evals._experiments.experiment import lend_within, run_experiment, run_experiment_async
 from spanloop_evals._experiments.figures import build_report, count_passes, explaining_trial
 from spanloop_evals._experiments.gate import compare
@@ -15,6 +15,7 @@ from spanloop_evals._experiments.runs import Run, RunCase, Trial, parse_run, rea
 from spanloop_evals._experiments.scopes import ScopedEvaluator, config_for, scoped_evaluators, scopes_of_failures
 from spanloop_evals._experiments.shadow import run_shadow
 from spanloop_evals._experiments.shadow_sample import sample_traces, shadow_filter
+from spanloop_evals._experiments.trial_context import raw_span
 
 __all__ = [
     "Comparison",
@@ -33,9 +34,11 @@ __all__ = [
     "count_passes",
     "describe_answers",
     "explaining_trial",
+    "fixed_issues",
     "junit",
     "lend_within",
     "parse_run",
+    "raw_span",
     "read_run",
     "recent_targets",
     "remember_dataset",

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from spanloop_evals._experiments.reports import low_end
+from spanloop_evals._cases import CaseIssue
+from spanloop_evals._experiments.reports import low_end, share_text
 from spanloop_evals._render import Summary, SummaryTable, amount, html, plain_text, with_interval
 from spanloop_evals._statistics import Distribution
 
@@ -51,6 +52,15 @@ class NumberChange(BaseModel):
     interval: tuple[float, float] | None
 
 
+class IssueChange(CaseIssue):
+    """An issue's paired cases. It is fixed if some did not pass before, and every trial of all of them passes now."""
+
+    status: Literal["fixed", "partly fixed", "not fixed", "worse", "not reproduced"]
+    cases: int
+    base_passed: int
+    new_passed: int
+
+
 class Mismatches(BaseModel):
     """What was left out of the comparison, or makes it unsound."""
 
@@ -77,6 +87,7 @@ class Comparison(BaseModel):
     notes: list[str]
     cases: list[CaseChange]
     numbers: list[NumberChange] = Field(default_factory=list)
+    issues: list[IssueChange] = Field(default_factory=list)
 
     def exit_code(self, *, require_improved: bool = False, allow_inconclusive: bool = False) -> int:
         if self.verdict == "inconclusive":
@@ -105,10 +116,14 @@ def comparison_document(comparison: Comparison) -> Summary:
     if overall.undecided:
         counts += f", {overall.undecided} undecided"
     versions = [[name, old or "-", new or "-"] for name, (old, new) in comparison.changed_versions.items()]
+    issues = [
+        [one.title, share_text(one), one.status, f"{one.base_passed}/{one.cases}", f"{one.new_passed}/{one.cases}"]
+        for one in comparison.issues
+    ]
     guardrails = [[name, id] for name, ids in comparison.guardrail_failures.items() for id in ids]
     return Summary(
         f"Verdict: {comparison.verdict}",
-        [comparison.reason, f"Cases: {counts}"],
+        [comparison.reason, f"Cases: {counts}", *fixed_issues(comparison)],
         [
             SummaryTable(
                 ["group", "cases", "base", "new", "change in points", "fixed", "broken"], list(map(_change, parts))
@@ -117,12 +132,23 @@ def comparison_document(comparison: Comparison) -> Summary:
                 ["evaluator", "cases", "base mean", "new mean", "change", "base low end", "new low end"],
                 list(map(_number_change, comparison.numbers)),
             ),
+            SummaryTable(["issue", "of production", "status", "base", "new"], issues),
             SummaryTable(["failed guardrail", "case"], guardrails),
             SummaryTable(["case", "status", "base", "new", "reason"], cases),
             SummaryTable(["version", "base", "new"], versions),
         ],
         comparison.notes,
     )
+
+
+def fixed_issues(comparison: Comparison) -> list[str]:
+    """Say in a line how many issues were fixed, if the cases show any. Their shares can overlap."""
+    fixed = [one for one in comparison.issues if one.status == "fixed"]
+    line = f"Issues: {len(fixed)} of {len(comparison.issues)} fixed in all of their cases"
+    if fixed and all(one.share is not None for one in fixed):
+        share = min(sum(one.share or 0 for one in fixed), 1)
+        line += f", which {'were up to' if len(fixed) > 1 else 'was'} {share:.1%} of production"
+    return [line] if comparison.issues else []
 
 
 def _change(part: Difference) -> list[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from spanloop._privacy import recorded
-from spanloop_evals._cases import Case, dataset_version, distinct_cases, parse_case, read_cases
+from spanloop_evals._cases import Case, CaseIssue, dataset_version, distinct_cases, issues_of, parse_case, read_cases
 from spanloop_evals._experiments.blocking import blocking
 from spanloop_evals._experiments.figures import build_report
 from spanloop_evals._experiments.replay.matching import Lenders
@@ -120,7 +120,7 @@ async def run_experiment_async(
         min_pass_rate=min_pass_rate,
         versions=_found_versions(cases, task, fixture) | declared,
         evaluators=[_run_evaluator(one) for one in scoped],
-        cases=[_run_case(case) for case in cases],
+        cases=_run_cases(cases),
     )
     if resume:
         run = _resumed(run, out)
@@ -233,10 +233,17 @@ def _run_evaluator(scoped: ScopedEvaluator) -> RunEvaluator:
     return RunEvaluator(name=one.name, version=one.version, guardrail=one.guardrail, scope=scope)
 
 
-def _run_case(case: Case) -> RunCase:
+def _run_cases(cases: list[Case]) -> list[RunCase]:
+    issues = issues_of(cases)
+    return [_run_case(case, issues.get(case.id, [])) for case in cases]
+
+
+def _run_case(case: Case, issues: list[CaseIssue]) -> RunCase:
     labels = {name: getattr(case, name) for name in ("id", "content_hash", "tags", "difficulty", "replayable")}
     source = case.source.trace_id if case.source else None
-    return RunCase(input=recorded(case.input), user_id=case.context.user_id, source_trace_id=source, **labels)
+    return RunCase(
+        input=recorded(case.input), user_id=case.context.user_id, source_trace_id=source, issues=issues, **labels
+    )
 
 
 def _found_versions(cases: list[Case], task: Callable[..., Any], fixture: Callable[..., Any] | None) -> dict[str, str]:

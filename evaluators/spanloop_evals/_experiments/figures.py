@@ -8,8 +8,18 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
+from spanloop_evals._cases import CaseIssue
 from spanloop_evals._experiments.replay.notes import count_answers, count_remedies, replay_notes
-from spanloop_evals._experiments.reports import Cost, EvaluatorFigures, Group, Rate, Report, RetryPolicy, WeakCase
+from spanloop_evals._experiments.reports import (
+    Cost,
+    EvaluatorFigures,
+    Group,
+    IssueCases,
+    Rate,
+    Report,
+    RetryPolicy,
+    WeakCase,
+)
 from spanloop_evals._experiments.runs import Run, RunEvaluator, Trial
 from spanloop_evals._render import counted, some_of
 from spanloop_evals._statistics import distribution_of, mean_interval, pass_at_k, pass_hat_k
@@ -66,7 +76,20 @@ def build_report(run: Run) -> Report:
         cost=_cost(trials),
         answers=count_answers(trials),
         remedies=count_remedies(trials),
+        issues=[
+            IssueCases(**dict(issue), cases=len(ids), passed=sum(passes[id] == size for id in ids))
+            for issue, ids in cases_by_issue(run)
+        ],
     )
+
+
+def cases_by_issue(run: Run) -> list[tuple[CaseIssue, list[str]]]:
+    """Return each issue with the ids of its cases, the commonest in production first."""
+    found: dict[str, tuple[CaseIssue, list[str]]] = {}
+    for case in run.cases:
+        for issue in case.issues:
+            found.setdefault(issue.id, (issue, []))[1].append(case.id)
+    return sorted(found.values(), key=lambda each: (-(each[0].share or 0), -len(each[1]), each[0].id))
 
 
 def count_passes(slots: Iterable[Trial | None]) -> int:

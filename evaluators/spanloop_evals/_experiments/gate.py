@@ -11,12 +11,20 @@ from spanloop_evals._experiments.comparisons import (
     CaseChange,
     Comparison,
     Difference,
+    IssueChange,
     Mismatches,
     NumberChange,
     Status,
     Verdict,
 )
-from spanloop_evals._experiments.figures import Slots, count_passes, explaining_trial, failed_guardrails, values_by_case
+from spanloop_evals._experiments.figures import (
+    Slots,
+    cases_by_issue,
+    count_passes,
+    explaining_trial,
+    failed_guardrails,
+    values_by_case,
+)
 from spanloop_evals._experiments.replay.notes import reliance
 from spanloop_evals._experiments.reports import Report
 from spanloop_evals._experiments.runs import Run, Trial, read_run
@@ -112,7 +120,26 @@ def compare_runs(base: Run, new: Run, margin: float, base_chosen_for_failing: bo
         notes=_notes(base, new, mismatches),
         cases=[pair.change for pair in pairs],
         numbers=_number_changes(base, new, [pair.change.id for pair in pairs], mismatches),
+        issues=[] if incomparable else _issue_changes(new, pairs),
     )
+
+
+def _issue_changes(new: Run, pairs: list[_Pair]) -> list[IssueChange]:
+    by_id, changes = {pair.change.id: pair.change for pair in pairs}, []
+    for issue, ids in cases_by_issue(new):
+        if not (cases := [by_id[id] for id in ids if id in by_id]):
+            continue
+        before, after = (
+            sum(one.base_passed == one.trials for one in cases),
+            sum(one.new_passed == one.trials for one in cases),
+        )
+        is_mended = any(one.status == "fixed" for one in cases)
+        status = "worse" if after < before else "not fixed" if after < len(cases) else "not reproduced"
+        if is_mended and after > before:
+            status = "fixed" if after == len(cases) else "partly fixed"
+        counts = {"cases": len(cases), "base_passed": before, "new_passed": after}
+        changes.append(IssueChange.model_validate({**dict(issue), "status": status, **counts}))
+    return changes
 
 
 def _number_changes(base: Run, new: Run, paired: list[str], mismatches: Mismatches) -> list[NumberChange]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spanloop_evals._cases import CaseIssue
 from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.runs import Run, RunEvaluator
 from spanloop_evals._render import Summary, SummaryTable, amount, counted, html, plain_text, with_interval
@@ -32,6 +33,13 @@ class EvaluatorFigures(RunEvaluator, Rate):
     outcomes: dict[str, int]
     last_error: str | None
     numbers: Distribution | None = None  # of the values that it gave, if any
+
+
+class IssueCases(CaseIssue):
+    """How the cases of one issue went. A case passes if all of its trials do."""
+
+    cases: int
+    passed: int
 
 
 class RetryPolicy(BaseModel):
@@ -96,6 +104,7 @@ class Report(BaseModel):
     cost: Cost
     answers: dict[str, int] = Field(default_factory=dict)  # under replay, how many calls each source answered
     remedies: dict[str, int] = Field(default_factory=dict)  # how many unreplayable trials each flag would save
+    issues: list[IssueCases] = Field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -144,6 +153,7 @@ def _spending(report: Report) -> list[str]:
 def _report_sections(report: Report) -> list[SummaryTable]:
     evaluators = [[_title(one), one.version, _rate(one), *map(str, one.outcomes.values())] for one in report.evaluators]
     numbers = [[one.name, *_numbers(one.numbers)] for one in report.evaluators if one.numbers]
+    issues = [[one.title, share_text(one), f"{one.passed}/{one.cases}"] for one in report.issues]
     repeats = [[str(k), _rate(rate), _rate(report.pass_hat_k[k])] for k, rate in report.pass_at_k.items()]
     retries = [
         [str(p.max_attempts), _rate(p.success), f"{p.mean_attempts:.2f}", _usd(p.cost_per_success_usd)]
@@ -157,10 +167,15 @@ def _report_sections(report: Report) -> list[SummaryTable]:
         SummaryTable(["evaluator", "mean value", "cases", "low end", "p5", "median", "highest"], numbers),
         SummaryTable(["k", "pass@k (any of k)", "pass^k (all of k)"], repeats if several else []),
         SummaryTable(["attempts allowed", "success", "mean attempts", "cost a success"], retries if several else []),
+        SummaryTable(["issue", "of production", "cases that pass"], issues),
         SummaryTable(["group", "pass rate", "passed"], groups),
         SummaryTable(["failure category", "trials"], [[name, str(count)] for name, count in report.categories.items()]),
         SummaryTable(["worst cases", "passed", "outcome", "reason"], worst),
     ]
+
+
+def share_text(issue: CaseIssue) -> str:
+    return "-" if issue.share is None else f"{issue.share:.1%}" if issue.share >= 0.001 else "<0.1%"
 
 
 def low_end(numbers: Distribution) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from spanloop_evals._cases import CaseIssue
 from spanloop_evals._data import first_problem
 from spanloop_evals._evaluation import Result, fingerprint
 
@@ -29,6 +30,7 @@ class RunCase(BaseModel):
     # Whose data this is, so that deleting a user or a trace can find it.
     user_id: str | None = None
     source_trace_id: str | None = None
+    issues: list[CaseIssue] = Field(default_factory=list)
 
     @property
     def groups(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Estimators, intervals and tests, which runs, live rules and A/B tests share."""
 
 from spanloop_evals._statistics.clustered import chance_of_gain, corrected_level, mean_interval
-from spanloop_evals._statistics.drift import pass_rate_drop, rise
+from spanloop_evals._statistics.drift import chance_of_excess, pass_rate_drop, rise
 from spanloop_evals._statistics.estimators import cohens_kappa, pass_at_k, pass_hat_k, wilson_interval
 from spanloop_evals._statistics.holdout import in_holdout
 from spanloop_evals._statistics.numbers import Bin, Distribution, Repeated, distribution, distribution_of, mean_change
@@ -11,6 +11,7 @@ from spanloop_evals._statistics.rates import (
     Tally,
     corrected_rate,
     pass_rate,
+    sampled_share,
     too_weak,
     with_usual_probability,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "Estimate",
     "Repeated",
     "Tally",
+    "chance_of_excess",
     "chance_of_gain",
     "cohens_kappa",
     "corrected_level",
@@ -36,6 +38,7 @@ __all__ = [
     "pass_rate",
     "pass_rate_drop",
     "rise",
+    "sampled_share",
     "too_weak",
     "wilson_interval",
     "with_usual_probability",

@@ -43,7 +43,7 @@ def pass_rate_drop(
     before, now = pass_rate(earlier), pass_rate(recent)
     if before.value is None or now.value is None or before.value - now.value < min_drop / (2 if ongoing else 1):
         return None
-    p_value = _chance_of_excess(
+    p_value = chance_of_excess(
         round((1 - now.value) * now.effective_n),
         round(now.effective_n),
         round((1 - before.value) * before.effective_n),
@@ -74,7 +74,7 @@ def rise(
         was, is_now = before.quantile(quantile), now.quantile(quantile)
         if is_now <= was * (1 + min_rise / (2 if ongoing else 1)):
             continue
-        p_value = _chance_of_excess(now.above(was), now.n, before.above(was), before.n)
+        p_value = chance_of_excess(now.above(was), now.n, before.above(was), before.n)
         if p_value <= (_ALPHA_ONGOING if ongoing else _ALPHA / windows) / len(_QUANTILES):
             return Change(f"p{quantile * 100:g}", was, is_now, before.n, now.n, p_value)
     return None
@@ -93,7 +93,7 @@ class _Histogram:
         return self.n - self._below[bisect.bisect_right(self._values, value)]
 
 
-def _chance_of_excess(recent_bad: int, recent_n: int, earlier_bad: int, earlier_n: int) -> float:
+def chance_of_excess(recent_bad: int, recent_n: int, earlier_bad: int, earlier_n: int) -> float:
     """Return the chance that the recent window would get this many of the bad ones, or more, if nothing had changed."""
     from scipy.stats import hypergeom
 

@@ -71,6 +71,17 @@ def pass_rate(tallies: Iterable[Tally]) -> Estimate:
     return Estimate(value, min(low, value), max(high, value), sum(row.units * row.scored for row in rows), effective_n)
 
 
+def sampled_share(seen: int, estimated: float, total: int, usual_weight: float = 1) -> Estimate:
+    """Estimate the share of `total` traces that have a fault, which was `seen` in a sample and stands for `estimated`.
+
+    The traces seen are a binomial count out of all, so the interval is Wilson's, scaled up by the sample's weight.
+    Where none was seen, that is `usual_weight`.
+    """
+    total, weight = max(total, seen, 1), estimated / seen if seen else usual_weight
+    low, high = wilson_interval(seen, total)
+    return Estimate(min(estimated / total, 1), min(low * weight, 1), min(high * weight, 1), total, total / weight)
+
+
 def _effective_n(weighted: list[tuple[int, float, float]], total: float) -> float:
     """Return the sample size that has the rate's variance, with the unit as the cluster.
 

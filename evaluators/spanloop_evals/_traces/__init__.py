@@ -4,7 +4,7 @@ from spanloop_evals._traces.conversations import earlier_turns, is_side_work, se
 from spanloop_evals._traces.dialects.context import CASE_ID, RUN_ID, TRIAL_INDEX
 from spanloop_evals._traces.dialects.conversation import history, is_answer_tool, speaks_for_trace
 from spanloop_evals._traces.dialects.messages import message_json, request_messages, unwrap_result
-from spanloop_evals._traces.dialects.payloads import error_in_result
+from spanloop_evals._traces.dialects.payloads import error_in_result, reported_error
 from spanloop_evals._traces.dialects.tool_calls import declared_schemas, has_untraced_tools
 from spanloop_evals._traces.dialects.usage import output_with_reasoning
 from spanloop_evals._traces.entry import agent_view, entry_span, is_decorated, top_span
@@ -64,6 +64,7 @@ __all__ = [
     "read_facts",
     "read_trace",
     "reply_in",
+    "reported_error",
     "request_messages",
     "same_calls",
     "session_turns",

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloop_evals._data import MAX_LABEL, first, label, parse
 from spanloop_evals._traces.dialects import context, dialect_of
-from spanloop_evals._traces.dialects.payloads import error_in_result
+from spanloop_evals._traces.dialects.payloads import error_in_result, may_report_error
 from spanloop_evals._traces.dialects.usage import output_with_reasoning
 from spanloop_evals._traces.prices import Prices
 from spanloop_evals._traces.raw import RawSpan, SpanFacts
@@ -14,6 +14,10 @@ from spanloop_evals._traces.raw import RawSpan, SpanFacts
 _DEFAULT_PRICES = Prices()
 _MAX_COST_USD = 1e9
 _UNIQUE_ID_LENGTH = 16
+_RESULT_KEYS = (
+    *("gen_ai.tool.call.result", "output.value", "langfuse.observation.output", "traceloop.entity.output"),
+    *("ai.toolCall.result", "gcp.vertex.agent.tool_response", "tool_response", "mlflow.spanOutputs"),
+)
 
 _Source = tuple[str | None, str | None, str | None, str]
 _last_source: tuple[object, object, int, _Source] = None, None, 0, (None, None, None, "")
@@ -34,6 +38,8 @@ def read_facts(raw: RawSpan, prices: Prices | None = None) -> SpanFacts:
     if kind == "tool":
         facts.tool_name = facts.tool_name or facts.name
         facts.failed = facts.failed or returned_error(attributes) is not None
+        result = first(attributes, *_RESULT_KEYS)
+        facts.may_report_error = isinstance(result, str) and may_report_error(result)
     elif kind == "agent":
         facts.agent_name = facts.agent_name or facts.name.removeprefix("invoke_agent ")
     if facts.response_id is not None:

@@ -46,6 +46,7 @@ class SpanFacts:
     tool_name: str | None = None
     agent_name: str | None = None
     failed: bool = False
+    may_report_error: bool = False  # a tool's result has the words of an error, so the detectors should read it
     model: str | None = None
     provider: str | None = None
     response_id: str | None = None  # spans that share one describe the same model call

@@ -112,7 +112,7 @@ def test_a_rootless_trace_waits_longer_and_clients_clocks_do_not_matter(api):
     day_ns = 86_400 * 10**9
     api.send(
         tool(orphan, 2),
-        agent(old, start_ns=time.time_ns() - 30 * day_ns),
+        agent(old, start_ns=time.time_ns() - 2 * day_ns),
         agent(future, start_ns=time.time_ns() + day_ns),
         service="late",
     )

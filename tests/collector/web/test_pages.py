@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from urllib.parse import urljoin, urlsplit
 
 from spanloop_collector.store.rules.alerts import Incident, put_incident
@@ -153,7 +154,7 @@ def test_a_rules_page_accounts_for_its_traffic_and_shows_its_calibration(start_c
     rules = rule("good", guardrail=True, daily_budget=1000), rule("never", sample=0.0)
     api = start_collector(config=write_config(tmp_path, *rules))
     # They began long before they arrived, and a rule goes by their arrival.
-    bad, *_ = send(api, "bad news", "fine", "fine", "fine", start_ns=1_600_000_000 * 10**9)
+    bad, *_ = send(api, "bad news", "fine", "fine", "fine", start_ns=time.time_ns() - 2 * 86_400 * 10**9)
     score = scores(api, "good", 4)[0]
     visitor = Visitor(api)
     assert "75% 4 scores · 30.1% to 95.4% 4 4 0 3 1 0 0" in visitor.get("/rules").text

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spanloop_collector.services.datasets.editing import changing
 from spanloop_collector.services.datasets.resolving import EDITED, change_for, latest_by_author, merge_cases
 from spanloop_collector.services.datasets.versions import latest_version
-from spanloop_collector.store.datasets.changes import Change, NewChange, changes_to
+from spanloop_collector.store.datasets.changes import Change, NewChange, changes_to, labelled_cases
 from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._cases import Case, case_id
 from spanloop_evals._traces import Trace
+
+_ISSUE = "issue:"  # begins a label
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class RuleContribution:
     cases: Sequence[Case] = ()  # one, or one for each span that was judged; none withdraws the rule's contribution
     earlier: Sequence[Trace] = ()  # the turns before this trace that the cases hold
     veto: bool = False  # the rule keeps passing traces, and this one failed: no other rule may add it either
+    issue: str | None = None  # where the rule keeps only so many cases of each
 
 
 def record_contributions(store: Store, project: str, dataset: str, contributions: Iterable[RuleContribution]) -> None:
@@ -41,6 +44,8 @@ def record_contributions(store: Store, project: str, dataset: str, contributions
                     [turn.user_id for turn in contribution.earlier],
                 )
                 change = change_for(merge_cases(contribution.cases), author, contribution.rank, traces, users)
+                if contribution.issue:
+                    change = replace(change, labels=[*change.labels, _ISSUE + contribution.issue])
             else:
                 change = NewChange(id, author, "veto" if contribution.veto else "withdraw", contribution.rank)
             last = latest_by_author(known.get(id, ()))
@@ -48,6 +53,11 @@ def record_contributions(store: Store, project: str, dataset: str, contributions
                 new.append(change)
     if new:
         latest_version(store, project, dataset, create=True, only=[change.case_id for change in new.changes])
+
+
+def cases_by_issue(store: Store, project: str, dataset: str, rule: str) -> dict[str, set[str]]:
+    """Return the ids of the cases that a rule keeps under `cases_per_issue`, by issue."""
+    return labelled_cases(store, project, dataset, f"rule:{rule}", _ISSUE)
 
 
 def _supersedes(change: NewChange, last: Change | None) -> bool:

@@ -32,6 +32,7 @@ _TRACE_TABLES = {
     "calibration_findings": _OF_TRACES,
     "cause_notes": _OF_TRACES,
     "cause_suggestions": _OF_TRACES,
+    "findings": _OF_TRACES,
     "span_events": _OF_TRACES,
     "contents": _OF_TRACES,
     "spans": _OF_TRACES,
@@ -43,6 +44,7 @@ _AGES = {
     "scores": "received_ns",
     "feedback": "received_ns",
     "calibration_findings": "at_ns",
+    "findings": "received_ns",
     "span_events": "received_ns",
     "spans": "received_ns",
     "contents": "received_ns",
@@ -95,6 +97,8 @@ def erase_traces(store: Store, project: str, trace_ids: Collection[str], user_id
         sql = f"SELECT DISTINCT session_id FROM spans WHERE {_PROJECT} AND {_OF_TRACES} AND session_id != ''"
         for subjects in batches([*ids, *(row["session_id"] for row in store.query(sql, project=project, ids=ids))]):
             _delete(store, "outside_scores", f"{_PROJECT} AND subject IN {_IDS}", project=project, ids=subjects)
+            quoting = f"session_id IN {_IDS} AND has(found.source, 'rule')"  # a rule's reason may too
+            _delete(store, "findings", f"{_PROJECT} AND {quoting}", project=project, ids=subjects)
         for table, holding in _TRACE_TABLES.items():
             _delete(store, table, f"{_PROJECT} AND {holding}", project=project, ids=ids)
         # A span that arrived meanwhile has been summarised together with those that are now gone.

@@ -203,3 +203,22 @@ def appending(store: Store, project: str, dataset: str) -> Iterator[NewChanges]:
             # The insert may yet land, or never, so nothing can be numbered after it. Go on as a new writer.
             writer.id, writer.position = _Writer().id, 0
             raise
+
+
+def labelled_cases(store: Store, project: str, dataset: str, author: str, prefix: str) -> dict[str, set[str]]:
+    """Return the ids of the cases that an author now holds in a dataset, by each of their labels that begins so."""
+    rows = store.query(
+        """
+        SELECT case_id, argMax(labels, (rank, written_ns, position)) AS latest FROM dataset_changes
+        WHERE project = {project:String} AND dataset = {dataset:String} AND author = {author:String}
+        GROUP BY case_id""",
+        project=project,
+        dataset=dataset,
+        author=author,
+    )
+    found: dict[str, set[str]] = {}
+    for row in rows:
+        for label in row["latest"]:
+            if label.startswith(prefix):
+                found.setdefault(label.removeprefix(prefix), set()).add(row["case_id"])
+    return found

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.review.labels import current_labels
+
+Status = Literal["open", "resolved", "ignored"]
 
 _NOTE_ID = "lower(hex(sipHash128((toString(trace_id), rule, span_id, session_id, author))))"
 
@@ -45,6 +48,7 @@ class CauseChange:
     severity: int | None = None
     merged_into: str | None = None
     removed: bool = False
+    status: Status | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +62,7 @@ class RandomReview:
 
 def cause_changes(store: Store, project: str) -> list[CauseChange]:
     """Return every change to a project's causes, in an order of time that is the same for every collector."""
-    order = "ORDER BY at_ns, cause_id, name, description, severity, merged_into"
+    order = "ORDER BY at_ns, cause_id, name, description, severity, merged_into, status"
     return [CauseChange(**row) for row in _select(store, project, "cause_changes", order)]
 
 

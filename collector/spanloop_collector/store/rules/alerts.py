@@ -12,7 +12,7 @@ from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_collector.store.traces.filters import current_traces, listed_between
 from spanloop_collector.store.traces.summaries import catch_up
 
-Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled", "score"]
+Kind = Literal["guardrail", "pass_rate", "latency", "cost", "stalled", "score", "new_issue", "returned_issue"]
 Measure = Literal["duration_ms", "cost_usd"]
 Histograms = dict[tuple[str, Measure], dict[float, int]]  # by service
 
@@ -25,7 +25,7 @@ class Incident(BaseModel):
     project: str = Field(exclude=True)
     incident_id: str
     kind: Kind
-    rule: str = Field(description="The rule or the outside score; empty for latency and cost")
+    rule: str = Field(description="The rule, the outside score or the issue's id; empty for latency and cost")
     service: str = Field(description="Where latency or cost rose; empty for a limit, which is on the whole project")
     summary: str
     example_ids: list[str] = Field(description="Traces that show it")

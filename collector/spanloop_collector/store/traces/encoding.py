@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -31,7 +32,17 @@ FACT_COLUMNS = (
 _OWN = ("attribute_keys", "attribute_values", "events")
 _SHARED = ("resource", "scope")
 _SHARED_BYTES = 2048  # a shorter resource is copied into each row, where it compresses to nothing
-_MORE_FACTS = ("environment", "metadata", "has_own_metadata", "is_mcp", "is_history", "trace_spans", "trial")
+_MORE_FACTS = (
+    "environment",
+    "metadata",
+    "has_own_metadata",
+    "is_mcp",
+    "is_history",
+    "may_report_error",
+    "trace_spans",
+    "trial",
+)
+_more_values = attrgetter(*_MORE_FACTS)
 _LOST = {"spanloop.lost": "The content of this span is no longer in the store."}
 _EMPTY = orjson.Fragment(b'""')
 
@@ -119,14 +130,7 @@ def _more_facts(facts: SpanFacts) -> dict[str, Any]:
         facts.name = facts.name[:MAX_LABEL]
     if facts.metadata:
         facts.metadata = metadata_labels(facts.metadata)
-    elif not (
-        facts.environment
-        or facts.has_own_metadata
-        or facts.is_mcp
-        or facts.is_history
-        or facts.trace_spans
-        or facts.trial
-    ):
+    elif not any(_more_values(facts)):
         return {"producer": facts.producer}
     return {"producer": facts.producer, **{name: value for name in _MORE_FACTS if (value := getattr(facts, name))}}
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.findings import in_issue
 from spanloop_collector.store.traces.scores import SCORE_CONDITIONS, scored_traces
 from spanloop_collector.store.traces.search import containing
 from spanloop_collector.store.traces.summaries import CURRENT_TRACES, catch_up
@@ -54,6 +55,7 @@ class TraceFilter(BaseModel):
     min_score: float | None = Field(None, description="Has a current score with at least this value")
     max_score: float | None = None
     category: str | None = Field(None, description="Has a current score with this category")
+    issue: str | None = Field(None, description="Is in the issue with this id")
     feedback: Literal["up", "down"] | None = None
     q: str | None = Field(None, max_length=200, description="Text in any span, in any letter case")
 
@@ -133,6 +135,9 @@ def matching(
         parameters |= {f"key_{place}": key, f"value_{place}": value}
     if of_scores := [key for key in SCORE_CONDITIONS if given.get(key) not in (None, "")]:
         conditions.append(f"toString(trace_id) IN ({scored_traces(of_scores)})")
+    if where.issue:
+        condition, parameters["issue_ids"] = in_issue(store, project, where.issue)
+        conditions.append(condition)
     if where.feedback:
         conditions.append(f"trace_id IN (SELECT trace_id FROM ({FEEDBACK}) WHERE up = ({{feedback:String}} = 'up'))")
     if where.q:

@@ -13,6 +13,14 @@ _CONTENT = ("content", "page_content", "text")
 _MAX_REPR_CHARS = 100_000
 _OBJECT_REPR = re.compile(r"[A-Z]\w*\((?:\w+=|\)\Z)|<[^\n]{1,300} at 0x[0-9a-fA-F]+>\Z")
 
+_WORDS = "error|exception|failed|failure|fehler|erreur|erro|errore|fout|ошибка|错误|錯誤|失败|エラー|오류"
+_SAYS_ERROR = re.compile(
+    rf"\s*(?:\[?(?:\w*(?:Error|Exception)|{_WORDS})\]?(?: \d{{3}})? ?[:：]|error (?:executing|calling|invoking) "
+    r"|an error occurred|traceback \(most recent)",
+    re.IGNORECASE,
+)
+_MAY_SAY_ERROR = re.compile(rf'{_WORDS}|traceback|"(?:success|ok)\\?": ?false', re.IGNORECASE)
+
 
 def call_arguments(value: Any) -> Any:
     """Unwrap `{"args": [...], "kwargs": {...}}` to the keywords or the one positional argument, if that is all.
@@ -51,6 +59,26 @@ def error_in_result(result: Any) -> str | None:
     if not isinstance(result, dict) or "content" not in result or first(result, "isError", "is_error") is not True:
         return None
     return "\n".join(text_of(dig(part, "text")) for part in as_list(result["content"])).strip() or "error"
+
+
+def reported_error(result: Any) -> str | None:
+    """Return the message of a result that says it is an error, though nothing marks it as one."""
+    if isinstance(result, str):
+        return result if _SAYS_ERROR.match(result) else None
+    if not isinstance(result, dict):
+        return None
+    fields = {key.lower(): value for key, value in result.items()}
+    error, message = fields.get("error") or fields.get("errors"), fields.get("message")
+    if error and isinstance(error, (str, dict, list)) and error not in ("none", "None", "null"):
+        return text_of(dig(error, "message") or dig(error, 0, "message") or error)
+    # A status of "failed" is as often that of the order or the payment which was looked up.
+    is_failed = fields.get("status") == "error" or any(fields.get(key) is False for key in ("success", "ok"))
+    return text_of(message or result) if error is True or is_failed else None
+
+
+def may_report_error(result: str) -> bool:
+    """Tell quickly, from a result's JSON or text, whether `reported_error` is worth asking."""
+    return _MAY_SAY_ERROR.search(result, 0, 300) is not None
 
 
 def read_documents(value: Any) -> list[Document]:

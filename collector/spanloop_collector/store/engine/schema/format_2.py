@@ -1,4 +1,4 @@
-"""What format 2 adds: a narrow row for each trace, content kept once, logged events, outside scores, a text index."""
+"""What format 2 adds: a row for each trace, content kept once, logged events, outside scores, issues and search."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ _USAGE = (
 
 # store.traces.summaries fills this from `spans`, and explains `row_version` and `moved`. Read it with FINAL.
 # `first_ns` and `last_ns` are times of receipt. Rules know a trace by `dated_ns`: its first receipt, or its own time
-# if it is `history`. `models` has the usage of each model, and `spans` each span.
+# if it is `history`. `has_errors` also counts a tool's result that reads like one.
+# `models` has the usage of each model, and `spans` each span.
 TRACES = Table(
     "traces",
     f"""
@@ -41,6 +42,7 @@ TRACES = Table(
     rootless Bool,
     complete Bool,
     resent Bool,
+    has_errors Bool,
     status LowCardinality(String),
     duration_ms Float64,
     bytes UInt64,
@@ -155,6 +157,31 @@ OUTSIDE_SCORES = Table(
     shard_by="cityHash64(subject)",
 )
 
+# What is wrong with each trace that the detectors have read, or that has a failing score. Read it with FINAL.
+# `seen_ns` is the last arrival that the row takes in, of a span, a score or a vote. `chance` is the probability that
+# a trace with such a failure would have had it found, and is 0 where that is not known.
+FINDINGS = Table(
+    "findings",
+    """
+    project LowCardinality(String),
+    trace_id FixedString(32) CODEC(ZSTD(1)),
+    seen_ns UInt64 CODEC(ZSTD(1)),
+    made_ns UInt64 CODEC(ZSTD(1)),
+    received_ns UInt64 CODEC(ZSTD(1)),
+    at_ns UInt64 CODEC(ZSTD(1)),
+    history Bool,
+    user_id String CODEC(ZSTD(1)),
+    session_id String CODEC(ZSTD(1)),
+    found Nested(
+        issue String, source String, name String, service String, place String, pattern String, detector String,
+        span_id String, message String, severity UInt8, chance Float64) CODEC(ZSTD(1))
+    """,
+    order_by="project, trace_id",
+    settings="index_granularity = 1024, min_bytes_for_wide_part = 33554432",
+    shard_by="cityHash64(trace_id)",
+    replacing="made_ns",
+)
+
 # `pieces` maps each column that was left empty to the hashes of its pieces, as JSON. `more_facts` is a JSON object,
 # and is empty in rows of format 1. `bytes` is the span's length with its pieces.
 _SPAN_COLUMNS = (
@@ -196,6 +223,8 @@ STEPS: list[Step] = [
     CASE_CONTENTS,
     SPAN_EVENTS,
     OUTSIDE_SCORES,
+    FINDINGS,
+    Addition("cause_changes", ("status Nullable(String)",)),
     Addition("spans", _SPAN_COLUMNS),
     TEXT_INDEXES,
     Addition("rule_versions", _RULE_COLUMNS),

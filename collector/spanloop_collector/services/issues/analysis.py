@@ -1,4 +1,4 @@
-"""Reading a project's causes and notes, and changing them."""
+"""Reading a project's issues and notes, and changing them."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import time
 import uuid
 from collections.abc import Iterable, Sequence
 
-from spanloop_collector.services.causes.model import Cause, apply_changes
 from spanloop_collector.services.errors import Conflict, Invalid, NotFound
+from spanloop_collector.services.issues.model import Cause, apply_changes
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.review import causes
-from spanloop_collector.store.review.causes import CauseChange, Note, Suggestion
+from spanloop_collector.store.review.causes import CauseChange, Note, Status, Suggestion
+from spanloop_collector.store.traces.findings import first_occurrences, issues_of_traces
 
 
 class Analysis:
-    """A project's causes and notes as they were when this object was made. Its own changes show in the next one.
+    """A project's issues and notes as they were when this object was made. Its own changes show in the next one.
 
     Changes are only appended, and every collector applies them in the same order, so no lock is needed.
     """
@@ -25,7 +26,7 @@ class Analysis:
         groupings, suggestions = causes.latest_groupings(store, project), causes.latest_suggestions(store, project)
         times = [at_ns for at_ns, _ in (*groupings.values(), *suggestions.values())]
         self._seen_ns = max([0, *times, *(change.at_ns for change in changes)])
-        self._by_id = apply_changes(changes)
+        self._by_id = apply_changes(first_occurrences(store, project), changes)
         self.notes = causes.list_notes(store, project)
         for note in self.notes:
             grouped_ns, cause_id = groupings.get(note.note_id, (0, ""))
@@ -36,17 +37,22 @@ class Analysis:
             elif suggestion and suggestion.name and suggested_ns > grouped_ns:
                 note.suggestion = suggestion
         unmerged = [cause for id, cause in self._by_id.items() if cause.cause_id == id]
-        self.causes = sorted(unmerged, key=lambda cause: (-cause.priority, -cause.severity, cause.name, cause.cause_id))
+        self.issues = sorted(unmerged, key=lambda cause: (-cause.priority, -cause.severity, cause.name, cause.cause_id))
+        self.causes = [issue for issue in self.issues if issue.is_from_notes]
 
     def cause(self, cause_id: str) -> Cause:
         """Return a cause. The id of a merged one gives the cause that took it in."""
         if cause_id not in self._by_id:
-            raise NotFound(f"there is no cause {cause_id[:64]!r}")
+            raise NotFound(f"there is no cause or issue {cause_id[:64]!r}")
         return self._by_id[cause_id]
+
+    def kept_id(self, id: str) -> str:
+        """Return the id of the issue that took this one in, or its own."""
+        return self._by_id[id].cause_id if id in self._by_id else id
 
     def named(self, name: str) -> Cause | None:
         """Return the cause that has this name, in any letter case."""
-        return next((cause for cause in self.causes if cause.name.casefold() == name.casefold()), None)
+        return next((cause for cause in (*self.causes, *self.issues) if cause.name.casefold() == name.casefold()), None)
 
     def group(self, note_ids: Sequence[str], name: str, description: str, severity: int) -> Cause:
         """Put notes under the cause of this name, and return it. The description and severity serve if it is new."""
@@ -64,13 +70,18 @@ class Analysis:
         causes.add_groupings(self._store, self._project, self._next_ns(), notes, None)
 
     def edit(
-        self, cause_id: str, name: str | None = None, description: str | None = None, severity: int | None = None
+        self,
+        cause_id: str,
+        name: str | None = None,
+        description: str | None = None,
+        severity: int | None = None,
+        status: Status | None = None,
     ) -> None:
         """Change the fields that are given. No two causes may have one name."""
         cause = self._unmerged(cause_id)
         if name and (other := self.named(name)) and other is not cause:
             raise Conflict(f"another cause is called “{other.name}”; merge the two, or choose another name")
-        self._append(CauseChange(cause_id, self._next_ns(), name, description, severity))
+        self._append(CauseChange(cause_id, self._next_ns(), name, description, severity, status=status))
 
     def merge(self, cause_id: str, into: str) -> Cause:
         """Give a cause's notes to another, and return that one."""
@@ -81,7 +92,9 @@ class Analysis:
 
     def remove(self, cause_id: str) -> None:
         """Remove a cause, which leaves its notes ungrouped."""
-        self._append(CauseChange(self._unmerged(cause_id).cause_id, self._next_ns(), removed=True))
+        if self._unmerged(cause_id).signature:
+            raise Invalid("an issue that was found in traces would only be found again; ignore it instead")
+        self._append(CauseChange(cause_id, self._next_ns(), removed=True))
 
     def suggest(self, suggestions: Iterable[tuple[Note, Suggestion | None]]) -> None:
         """Store a suggestion for each note. None takes away the one that it has."""
@@ -109,3 +122,10 @@ class Analysis:
         """Return a time after all that this person saw, even if another collector's clock is ahead."""
         self._seen_ns = max(time.time_ns(), self._seen_ns + 1)
         return self._seen_ns
+
+
+def titles_of_trace(store: Store, project: str, trace_id: str) -> list[tuple[str, str]]:
+    """Return the id and the title of each issue that was found in a trace."""
+    if not (ids := issues_of_traces(store, project, [trace_id]).get(trace_id)):
+        return []
+    return [(each.cause_id, each.name) for each in Analysis(store, project).issues if set(each.members) & set(ids)]

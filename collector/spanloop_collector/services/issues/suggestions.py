@@ -10,9 +10,9 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from spanloop._scope import origin
-from spanloop_collector.services.causes.analysis import Analysis
-from spanloop_collector.services.causes.model import SEVERITIES, Cause
 from spanloop_collector.services.errors import Invalid, ModelFailed
+from spanloop_collector.services.issues.analysis import Analysis
+from spanloop_collector.services.issues.model import SEVERITIES, Cause
 from spanloop_collector.store.review.causes import Note, Suggestion
 from spanloop_evals._data import preview
 from spanloop_evals._evaluation import EvaluatorError
@@ -57,9 +57,7 @@ class Suggested(BaseModel):
 
 def suggest_causes(analysis: Analysis, judges: Mapping[str, Rubric], judge: str | None) -> Suggested:
     """Ask a judge's model, the first by default, to group the ungrouped notes, and store its groups as suggestions."""
-    rubric = judges.get(judge or next(iter(judges), ""))
-    if rubric is None:
-        raise Invalid(f"the collector's spanloop.toml has no [judges.{(judge or 'NAME')[:64]}] to ask")
+    rubric = chosen_rubric(judges, judge)
     # Those with no suggestion yet come first, so that asking again goes on through a long list.
     notes = sorted((note for note in analysis.notes if not note.cause_id), key=lambda note: bool(note.suggestion))
     if not notes:
@@ -70,6 +68,14 @@ def suggest_causes(analysis: Analysis, judges: Mapping[str, Rubric], judge: str 
         raise ModelFailed(f"no groups were suggested: {error}") from None
     analysis.suggest(found)
     return Suggested(ungrouped=len(notes), asked=len(found), suggested=sum(bool(one) for _, one in found))
+
+
+def chosen_rubric(judges: Mapping[str, Rubric], judge: str | None) -> Rubric:
+    """Return the judge whose model is to be asked: the one named, or else the first."""
+    rubric = judges.get(judge or next(iter(judges), ""))
+    if rubric is None:
+        raise Invalid(f"the collector's spanloop.toml has no [judges.{(judge or 'NAME')[:64]}] to ask")
+    return rubric
 
 
 async def _ask(rubric: Rubric, notes: Sequence[Note], causes: Sequence[Cause]) -> list[tuple[Note, Suggestion | None]]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from spanloop_collector.access import DEFAULT_PROJECT, Caller
-from spanloop_collector.services.causes.model import Cause
+from spanloop_collector.services.issues.model import Cause
 from spanloop_evals._cases import case_id
 from spanloop_evals._data import preview
 from spanloop_evals._judge import Rubric

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel, Field
 
-from spanloop_collector.services.causes.model import Cause, Severity
+from spanloop_collector.services.issues.model import Cause, Severity
 from spanloop_collector.store.review.causes import Note, RandomReview
 from spanloop_evals._statistics import Estimate, Tally, pass_rate, with_usual_probability
 
