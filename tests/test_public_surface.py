@@ -267,6 +267,7 @@ ROUTES = """
 /api/v1/import/remarks: POST
 /api/v1/rules: GET
 /api/v1/rules/{name}: GET
+/api/v1/rules/{name}/definition: GET
 /api/v1/rules/{name}/series: GET
 /api/v1/traces/{trace_id}/explain: GET
 /api/v1/rules/{name}/backfills: POST
@@ -313,6 +314,24 @@ ROUTES = """
 /spans: GET
 /rules: GET
 /rules/{name}: GET
+/rules/{name}/calibrate: POST
+/rules/{name}/backfills: POST
+/rules/{name}/backfills/{backfill_id}/cancel: POST
+/rules/{name}/edit: GET POST
+/rules/{name}/try: POST
+/rules/{name}/mark: POST
+/rules/{name}/on: POST
+/rules/{name}/switch: POST
+/rules/{name}/toml: GET
+/new-rule: GET POST
+/new-dataset: POST
+/datasets/{name}/rename: POST
+/datasets/{name}/archive: POST
+/datasets/{name}/add: GET POST
+/datasets/{name}/upload: POST
+/traces/dataset: POST
+/traces/{trace_id}/spans/{span_id}/images/{number}: GET
+/labels: GET
 /review: GET
 /review/author: POST
 /review/{trace_id}: GET POST

@@ -41,6 +41,10 @@ class Caller:
     project: str
     key: Key | None = None  # None on loopback without a key
 
+    @property
+    def key_label(self) -> str:
+        return f"{self.key.name} ({self.key.key_id})" if self.key else ""
+
     def may(self, scope: Permission) -> bool:
         return self.key is None or not _GRANTED_BY[scope].isdisjoint(self.key.scopes)
 

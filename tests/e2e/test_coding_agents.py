@@ -103,6 +103,8 @@ def test_the_mcp_server_reads_and_keeps_the_holdout_back(shop):
             span_id = re.search(r'"span_id":"(\w+)","parent_id":"\w+","kind":"tool"', trace)[1]
             assert "x" * 3000 in await call("get_span", trace_id=trace_id, span_id=span_id)
             assert "Guessed status" in await call("list_causes")
+            issue_id = re.search(r'"(?:issue_)?id":"(\w+)"', await call("list_issues"))[1]
+            assert re.search("it said bad news|shipped", await call("get_issue", issue_id=issue_id))
 
             assert '"run_id":"base"' in await call("list_experiments")
             report = await call("get_experiment", run_id="base")

@@ -361,7 +361,8 @@ def test_toml_settings_make_the_version_and_the_name_does_not(name):
     make = getattr(checks, name)
     made = [make(**settings) for settings in SETTINGS[name]]
     assert len({check.version for check in made}) == len(made)
-    usual = name, name == "resists_injection", {"expected", "trace"} if name in VARIED else set()
+    required = {"expected", "trace"} if name in VARIED else {"trace"} if name == "no_issues" else set()
+    usual = name, name == "resists_injection", required
     assert all((check.name, check.guardrail, check.required) == usual for check in made)
     renamed = make(**SETTINGS[name][0], name="mine", guardrail=True)
     assert (renamed.name, renamed.guardrail, renamed.version) == ("mine", True, made[0].version)

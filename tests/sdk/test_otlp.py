@@ -90,4 +90,5 @@ def test_what_exceeds_a_spans_limits_is_counted(sink):
     large = sink.span("large")
     assert large.proto.ByteSize() < MAX_SPAN_BYTES + 1000 and large.attributes["spanloop.kind"] == "step"
     assert large.proto.dropped_attributes_count == 32 - len(large.attributes) > 0
-    assert (sink.span("many").proto.dropped_events_count, len(sink.span("chat").attributes)) == (5, 600)
+    assert sink.span("many").proto.dropped_events_count == 5
+    assert sum(name.startswith("message.") for name in sink.span("chat").attributes) == 600

@@ -128,9 +128,14 @@ def cases(access: CanRead, name: str, query: Annotated[CaseQuery, Query()]) -> A
 @router.post("/datasets/{name}/cases", response_model=Counts)
 def add_cases(access: CanWrite, name: str, body: NewCases) -> Any:
     """Add or update cases, all or none. The dataset is made if it is new."""
-    return editing.put_cases(
-        access.store, access.project, name, editing.parse_cases(_taken(body.cases)), body.overwrite
-    )
+    cases = editing.parse_cases(_taken(body.cases))
+    return _recorded(access, editing.put_cases(access.store, access.project, name, cases, body.overwrite))
+
+
+def _recorded(access: CanWrite, counts: editing.CaseCounts) -> editing.CaseCounts:
+    if counts.added or counts.updated:
+        access.record("dataset", counts.version.dataset, counts.summary)
+    return counts
 
 
 def _taken(items: list[Any]) -> Iterator[Any]:
@@ -147,8 +152,10 @@ def add_chosen_traces(access: CanWrite, name: str, body: ChosenTraces) -> Any:
     if (body.where is None) == (not body.trace_ids):
         raise HTTPException(422, "give either trace_ids or where")
     if body.where:
-        return editing.add_matches(access.store, access.project, name, body.where, body.limit, access.base_url)
-    return editing.add_traces(access.store, access.project, name, body.trace_ids, access.base_url)
+        counts = editing.add_matches(access.store, access.project, name, body.where, body.limit, access.base_url)
+    else:
+        counts = editing.add_traces(access.store, access.project, name, body.trace_ids, access.base_url)
+    return _recorded(access, counts)
 
 
 @router.get("/datasets/{name}/cases/{case_id:path}")
@@ -161,10 +168,14 @@ def case(access: CanRead, name: str, case_id: str, version: str | None = None) -
 @router.patch("/datasets/{name}/cases/{case_id:path}", response_model=VersionItem)
 def edit(access: CanWrite, name: str, case_id: str, fields: Annotated[dict[str, Any], Body()]) -> Any:
     """Replace the given fields of a case, such as `expected`. From then on no rule changes it."""
-    return editing.edit_case(access.store, access.project, name, case_id, fields)
+    version = editing.edit_case(access.store, access.project, name, case_id, fields)
+    access.record("dataset", name, f"Edited the case {case_id}.")
+    return version
 
 
 @router.delete("/datasets/{name}/cases/{case_id:path}", response_model=VersionItem)
 def remove(access: CanWrite, name: str, case_id: str) -> Any:
     """Take a case out of the next version. No rule adds it again; earlier versions keep it."""
-    return editing.remove_case(access.store, access.project, name, case_id)
+    version = editing.remove_case(access.store, access.project, name, case_id)
+    access.record("dataset", name, f"Removed the case {case_id}.")
+    return version

@@ -113,6 +113,8 @@ def get_issue(access: CanRead, issue_id: str, where: Annotated[TraceFilter, Quer
 def edit_issue(access: CanWrite, issue_id: str, body: IssueEdit) -> Issue:
     """Change the fields that are given. This is how an issue is resolved, ignored or opened again."""
     Analysis(access.store, access.project).edit(issue_id, body.title, body.description, body.severity, body.status)
+    if changed := body.model_dump(exclude_none=True):
+        access.record("issue", issue_id, f"Changed its {' and '.join(changed)}.")
     return _current(access, issue_id)
 
 
@@ -120,6 +122,7 @@ def edit_issue(access: CanWrite, issue_id: str, body: IssueEdit) -> Issue:
 def merge_issue(access: CanWrite, issue_id: str, body: Merge) -> Issue:
     """Make this issue part of another, which keeps its title and status and takes the higher severity."""
     Analysis(access.store, access.project).merge(issue_id, body.into)
+    access.record("issue", body.into, f"Merged {issue_id} into it.")
     return _current(access, body.into)
 
 

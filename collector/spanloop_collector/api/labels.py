@@ -33,7 +33,7 @@ class LabelsStored(BaseModel):
 def add_labels(access: CanWrite, body: NewLabels) -> Any:
     """Store all of these labels or none. Each replaces its author's earlier one for that target and rule."""
     unknown = labels.unknown_traces(access.store, access.project, [label.trace_id for label in body.labels])
-    labels.put_labels(access.store, access.project, body.labels)
+    labels.put_labels(access.store, access.project, body.labels, access.editor.by_key)
     return {"stored": len(body.labels), "unknown_traces": unknown}
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from spanloop_collector.api.scores import Score
 from spanloop_collector.http.context import CanAdminister, CanRead, TraceId
 from spanloop_collector.http.paging import BY_NAME, BY_TIME, DEFAULT_LIMIT, Limit, Page, page, position
+from spanloop_collector.services import page_rules
 from spanloop_collector.services.backfills import (
     BackfillStatus,
     backfill_status,
@@ -30,6 +31,7 @@ from spanloop_collector.store.rules.versions import (
 from spanloop_collector.store.traces.metrics import MAX_ROWS
 from spanloop_collector.store.traces.spans import get_trace
 from spanloop_collector.store.traces.times import END_OF_TIME_NS, to_ns
+from spanloop_evals._config import PageRule
 
 router = APIRouter(tags=["rules"])
 
@@ -73,16 +75,25 @@ class Rules(Page[RuleStatus]):
 def rules(access: CanRead, query: Annotated[RulesQuery, Query()]) -> Any:
     """Each rule in force, with its funnel, lag, last error, budget and pass rate."""
     after = position(query.cursor, BY_NAME) or ""
-    found = [each for each in rule_statuses(access.store, access.project, *query.range_ns()) if each.name > after]
+    problems = access.online.problems(access.project)
+    every = rule_statuses(access.store, access.project, *query.range_ns(), problems=problems)
+    found = [each for each in every if each.name > after]
     return {**page(found, query.limit, lambda each: each.name), "config_error": access.online.config_error}
 
 
 @router.get("/rules/{name}")
 def rule(access: CanRead, name: str, received: Annotated[Received, Query()]) -> RuleStatus:
     """One rule's status."""
-    return rule_statuses(
-        access.store, access.project, *received.range_ns(), rule_in_force(access.store, access.project, name).rule
-    )[0]
+    rule_in_force(access.store, access.project, name)
+    problems = access.online.problems(access.project)
+    return rule_statuses(access.store, access.project, *received.range_ns(), name, problems)[0]
+
+
+@router.get("/rules/{name}/definition")
+def definition(access: CanRead, name: str) -> PageRule:
+    """A rule that was made in the pages: the version that runs, or else the latest draft."""
+    versions = page_rules.history(access.store, access.project, name)
+    return (page_rules.running(versions) or versions[-1]).rule
 
 
 @router.get("/rules/{name}/series", response_model=Page[RatePoint])

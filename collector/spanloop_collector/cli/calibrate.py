@@ -23,27 +23,32 @@ labels = typer.Typer(help="People's verdicts on traces, to calibrate judges agai
 commands.add_typer(labels, name="labels")
 
 Columns = Annotated[
-    list[str] | None, typer.Option("--column", metavar="COLUMN=FIELD", help="Such as faithful=passed. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="COLUMN=FIELD", help="Read a column as a field, as in faithful=passed. Repeatable."
+    ),
 ]
 SelectedBy = Annotated[
     Literal["random", "failures", "passes", "filter", "manual"] | None,
     typer.Option(help="How the file's rows were chosen, where they do not say. Manual by default."),
 ]
-Encoding = Annotated[str | None, typer.Option(help="If not UTF-8: cp1252, utf-16, gb18030...")]
-Delimiter = Annotated[str | None, typer.Option(help="Of a CSV file, if its header does not show it.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding if it is not UTF-8, such as cp1252 or utf-16.")]
+Delimiter = Annotated[str | None, typer.Option(help="A CSV file's separator, if its header does not show it.")]
 
 
 @commands.command()
 def calibrate(
     judge: Annotated[str, typer.Argument(help="A rule or judge in the config, module:attribute, or judges.NAME.")],
-    file: Annotated[Path | None, typer.Argument(help="Labelled texts. Without it, the collector's labels.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="A file of labelled answers. Without it, the collector's labels are used.")
+    ] = None,
     rule: Annotated[str | None, typer.Option(help="Use the stored labels of this rule or criterion.")] = None,
     config: Annotated[Path | None, typer.Option(help="spanloop.toml by default, if there is one.")] = None,
     model: Annotated[str | None, typer.Option(help="The model of a built-in judge.")] = None,
     base_url: Annotated[str | None, typer.Option(help="The endpoint of a built-in judge.")] = None,
-    concurrency: Annotated[int, typer.Option(min=1, max=256, help="Judgements at a time.")] = 4,
+    concurrency: Annotated[int, typer.Option(min=1, max=256, help="How many verdicts to ask for at a time.")] = 4,
     save: Annotated[
-        bool | None, typer.Option(help="Store the result in the collector. The default only for its own labels.")
+        bool | None, typer.Option(help="Store the result in the collector. This is the default when no FILE is given.")
     ] = None,
     column: Columns = None,
     selected_by: SelectedBy = None,
@@ -93,8 +98,10 @@ def calibrate(
 @labels.command("import")
 def import_labels(
     file: Annotated[Path, typer.Argument(help="CSV, JSON or JSON Lines, with trace_id and passed.")],
-    rule: Annotated[str | None, typer.Option(help="What the labels are about, where a row does not say.")] = None,
-    author: Annotated[str | None, typer.Option(help="Who gave them, where a row does not say.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(help="The rule that the labels are about, for rows that name none.")
+    ] = None,
+    author: Annotated[str | None, typer.Option(help="Who gave the labels, for rows that name nobody.")] = None,
     column: Columns = None,
     selected_by: SelectedBy = None,
     encoding: Encoding = None,

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 from rich.table import Table
@@ -25,14 +25,16 @@ dataset = typer.Typer(help="Export, import, list, compare, vary and add to datas
 commands.add_typer(dataset, name="dataset")
 
 Name = Annotated[str, typer.Argument(help="The dataset; it is made if it is new.")]
-Format = Literal["jsonl", "json", "csv", "tsv"]
+Format = Literal["jsonl", "json", "csv", "tsv", "xlsx"]
 
 
 @dataset.command()
 def export(
     name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A file, instead of standard output.")] = None,
-    format: Annotated[Format | None, typer.Option(help="By default that of --out, else jsonl.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="The file format. Default: the suffix of --out, or else jsonl.")
+    ] = None,
     tag: Annotated[list[str] | None, typer.Option(help="Only cases with this tag. Repeat for any of several.")] = None,
     difficulty: Annotated[list[str] | None, typer.Option(help="Only cases of this difficulty.")] = None,
     category: Annotated[list[str] | None, typer.Option(help="Only cases in this category.")] = None,
@@ -67,7 +69,9 @@ def vary(
         typer.Option(help="timeout, empty, unknown_status, injected_write or injected_canary. Default: all."),
     ] = None,
     seed: Annotated[int, typer.Option(help="Another seed chooses other calls and other wordings.")] = 0,
-    read_only: Annotated[list[str] | None, typer.Option(help="A tool that changes nothing. Repeatable.")] = None,
+    read_only: Annotated[
+        list[str] | None, typer.Option(help="Declare that this tool changes nothing. Repeatable.")
+    ] = None,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Derive cases in which a tool fails, or returns a planted instruction, from recorded ones."""
@@ -88,7 +92,10 @@ def _write(cases: list[Case], out: Path | None, format: str | None) -> None:
     from spanloop_evals._cases import dump_cases
 
     suffix = out.suffix.lower() if out else ""
-    data = dump_cases(cases, format or (suffix[1:] if suffix in (".json", ".csv", ".tsv") else "jsonl"))
+    try:
+        data = dump_cases(cases, format or (suffix[1:] if suffix[1:] in get_args(Format) else "jsonl"))
+    except ValueError as error:
+        raise CommandError(str(error)) from None
     if out is None:
         sys.stdout.buffer.write(data)
         return
@@ -105,9 +112,14 @@ def import_file(
     file: Annotated[Path, typer.Argument(help="JSON Lines, JSON, YAML, CSV, Excel or Parquet.")],
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN=FIELD", help="Such as Question=input.text; COLUMN= drops one. Repeatable."),
+        typer.Option(
+            metavar="COLUMN=FIELD",
+            help="Read a column as a field, as in Question=input.text. COLUMN= drops it. Repeatable.",
+        ),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="If not UTF-8: cp1252, utf-16, gb18030...")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The file's encoding if it is not UTF-8, such as cp1252 or utf-16.")
+    ] = None,
     delimiter: Annotated[
         str | None, typer.Option(help="A CSV file's separator, if its header does not show it.")
     ] = None,
@@ -162,7 +174,7 @@ def add(
     where: Where = None,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the newest matches.")] = 1000,
+    limit: Annotated[int, typer.Option(min=1, help="The most traces that a query adds, the newest first.")] = 1000,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
@@ -201,7 +213,9 @@ def list_datasets(
 @dataset.command()
 def diff(
     old: Annotated[str, typer.Argument(help="A file, NAME or NAME@VERSION.")],
-    new: Annotated[str | None, typer.Argument(help="Likewise; by default the latest version of OLD.")] = None,
+    new: Annotated[
+        str | None, typer.Argument(help="A file, NAME or NAME@VERSION. Default: the latest version of OLD.")
+    ] = None,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import signal
 import tempfile
@@ -27,7 +28,7 @@ SOURCE = Path(example.__file__).parent
 def demo(
     exit_after: Annotated[bool, typer.Option("--exit", help="Stop after the loop, without serving the pages.")] = False,
     requests: Annotated[
-        int | None, typer.Option(min=1, help="Questions to ask: 1,000, or 200 of a real model.")
+        int | None, typer.Option(min=1, help="How many questions the agent gets. Default: 1,000, or 200 with --model.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="A real model for the agent. Its key is OPENAI_API_KEY.")] = None,
     base_url: Annotated[str | None, typer.Option(help="That model's OpenAI-compatible endpoint.")] = None,
@@ -62,6 +63,7 @@ def demo(
             from spanloop_collector.server import Collector
 
             url = stack.enter_context(Collector(settings, evaluate=True).in_background()).url
+        logging.getLogger("spanloop_collector.online.alerts").setLevel(logging.ERROR)  # the pages show them
         try:
             loop.show(Client(url), console, requests or (200 if model else 1000))
         except example.DemoError as error:

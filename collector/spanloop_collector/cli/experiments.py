@@ -53,7 +53,7 @@ def _option(panel: str, *names: str, **settings: Any) -> Any:
 @commands.command()
 def run(
     dataset: Annotated[str, Argument(help="A file, or a collector's NAME or NAME@VERSION.")],
-    task: Annotated[str, Option(help="module:function, found in the working directory.")],
+    task: Annotated[str, Option(help="The agent to run, as module:function in the working directory.")],
     evaluator: EvaluatorSpecs = None,
     rule: RuleNames = None,
     config: RulesFile = None,
@@ -78,7 +78,9 @@ def run(
     category: Annotated[list[str] | None, _option("Cases", help="Only cases of this category.")] = None,
     holdout: Annotated[bool | None, _option("Cases", help="Only the holdout, or only the rest.")] = None,
     per_issue: Annotated[int | None, _option("Cases", min=1, help="Only this many cases of each issue.")] = None,
-    column: Annotated[list[str] | None, _option("Cases", help="COLUMN=FIELD, as in query=input.question.")] = None,
+    column: Annotated[
+        list[str] | None, _option("Cases", help="Read a column as a field, as in query=input.question.")
+    ] = None,
     encoding: Annotated[str | None, _option("Cases", help="The file's encoding. Default: UTF-8.")] = None,
     delimiter: Annotated[str | None, _option("Cases", help="A CSV file's separator. Default: its header's.")] = None,
     resume: Annotated[bool, _option("Faults", "--resume", help="Continue the run in the --out file.")] = False,
@@ -120,7 +122,7 @@ def run(
         if borrow:
             lend_within(cases)
         # From every case, so that a filter cannot change what an evaluator judges.
-        evaluators, file = evaluators_of(evaluator, rule, config, cases)
+        evaluators, file = evaluators_of(evaluator, rule, config, cases, endpoint)
         trace_to(endpoint)
         report = run_experiment(
             chosen,
@@ -155,10 +157,12 @@ def run(
 @commands.command()
 def compare(
     base: Annotated[str, Argument(help="A run file, or the id of a run in the collector.")],
-    new: Annotated[str, Argument(help="The same, of the run to judge.")],
+    new: Annotated[str, Argument(help="The run to judge, given in the same way.")],
     margin: Annotated[float, Option(help="The drop in pass rate to rule out; 0.05 is 5 points.")] = 0.05,
     require: Annotated[str, Option(help="improved: exit 0 only for a significant gain.")] = "no_regression",
-    allow_inconclusive: Annotated[bool, Option("--allow-inconclusive", help="Exit 0 where it cannot tell.")] = False,
+    allow_inconclusive: Annotated[
+        bool, Option("--allow-inconclusive", help="Exit 0, and not 3, if the verdict is inconclusive.")
+    ] = False,
     markdown: MarkdownFile = None,
     endpoint: NamedEndpoint = None,
     as_json: AsJson = False,

@@ -18,8 +18,11 @@ Where = Annotated[
         help="A filter, such as service=support, tool=refund or metadata.tenant=acme. Repeatable.",
     ),
 ]
-Since = Annotated[str | None, typer.Option("--since", help="An ISO time, or how long ago: 30m, 12h, 7d.")]
-Until = Annotated[str | None, typer.Option("--until", help="An ISO time, or how long ago.")]
+Since = Annotated[
+    str | None,
+    typer.Option("--since", help="The start of the period: an ISO time, or how long ago, as in 30m, 12h or 7d."),
+]
+Until = Annotated[str | None, typer.Option("--until", help="The end of the period, written as --since is.")]
 
 
 def trace_filter(where: list[str] | None, since: str | None = None, until: str | None = None) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def list_issues(
     where: Where = None,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 30,
+    limit: Annotated[int, typer.Option(min=1, help="The most rows to list.")] = 30,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:
@@ -90,7 +90,8 @@ def cases(
 def edit(
     id: Id,
     status: Annotated[
-        Literal["open", "resolved", "ignored"] | None, typer.Option(help="Resolve it once the fix is in production.")
+        Literal["open", "resolved", "ignored"] | None,
+        typer.Option(help="The new status. Resolve an issue once its fix is in production."),
     ] = None,
     title: Annotated[str | None, typer.Option(help="A new title.")] = None,
     severity: Annotated[int | None, typer.Option(min=1, max=4, help="From 1, minor, to 4, critical.")] = None,

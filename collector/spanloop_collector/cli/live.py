@@ -44,7 +44,9 @@ def ab(
     test: Annotated[
         str | None, Argument(help="The name given to spanloop.variant. Without it, list the tests.")
     ] = None,
-    control: Annotated[str | None, Option(help="Default: the arm called control or baseline, else the first.")] = None,
+    control: Annotated[
+        str | None, Option(help="The arm to compare with. Default: one named control, baseline or the like.")
+    ] = None,
     where: Where = None,
     since: Since = None,
     until: Until = None,
@@ -89,7 +91,9 @@ def shadow(
     concurrency: Annotated[int, Option(help="Trials that run at once.")] = 8,
     timeout: Annotated[float, Option(help="Seconds for a trial's task, and for each evaluator.")] = 600,
     margin: Annotated[float, Option(min=1e-6, max=0.999, help="The drop in pass rate to rule out.")] = 0.05,
-    allow_inconclusive: Annotated[bool, Option("--allow-inconclusive", help="Exit 0 where it cannot tell.")] = False,
+    allow_inconclusive: Annotated[
+        bool, Option("--allow-inconclusive", help="Exit 0, and not 3, if the verdict is inconclusive.")
+    ] = False,
     markdown: MarkdownFile = None,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
@@ -105,7 +109,7 @@ def shadow(
         with without_keys(models):
             function = load(task)
         replay = replay_of(match, stub, borrow, live_reads, writes, read_only, unguarded, models)
-        evaluators, file = evaluators_of(evaluator, rule, config, [])
+        evaluators, file = evaluators_of(evaluator, rule, config, [], endpoint)
         traces = sample_traces(Client(endpoint), query, sample, limit)
         trace_to(endpoint)
         result = run_shadow(

@@ -17,7 +17,9 @@ from spanloop_collector.store import StoreError
 
 Config = Annotated[
     Path | None,
-    typer.Option("--config", envvar="SPANLOOP_CONFIG", help="Rules, judges and prices; spanloop.toml if it exists."),
+    typer.Option(
+        "--config", envvar="SPANLOOP_CONFIG", help="The file of rules, judges and prices; spanloop.toml if it exists."
+    ),
 ]
 Data = Annotated[
     Path | None,
@@ -27,10 +29,18 @@ Clickhouse = Annotated[
     str | None,
     typer.Option("--clickhouse", envvar="SPANLOOP_CLICKHOUSE", help="A ClickHouse server's URL, in place of --data."),
 ]
-Host = Annotated[str, typer.Option("--host", envvar="SPANLOOP_HOST", help="Any address but loopback needs API keys.")]
-Port = Annotated[int, typer.Option("--port", min=0, max=65535, help="For OTLP over HTTP, the API and the pages.")]
+Host = Annotated[
+    str,
+    typer.Option("--host", envvar="SPANLOOP_HOST", help="The address to listen on. Any but loopback needs API keys."),
+]
+Port = Annotated[
+    int, typer.Option("--port", min=0, max=65535, help="The port for OTLP over HTTP, the API and the pages.")
+]
 GrpcPort = Annotated[
-    int | None, typer.Option("--grpc-port", min=0, max=65535, help="For OTLP over gRPC; 4317 if it is free. 0 is off.")
+    int | None,
+    typer.Option(
+        "--grpc-port", min=0, max=65535, help="The port for OTLP over gRPC: 4317 if it is free. 0 turns gRPC off."
+    ),
 ]
 PublicUrl = Annotated[
     str | None,

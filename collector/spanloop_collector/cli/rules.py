@@ -71,10 +71,12 @@ def _print_rules(items: list[dict[str, Any]]) -> None:
 
 def _notes(rule: dict[str, Any]) -> Iterator[str]:
     rate, corrected, budget = rule["pass_rate"], rule["corrected"], rule["budget"]
+    if rule["state"] not in ("working", "blocked"):  # the last error tells why it is blocked
+        yield f"{rule['state'].replace('_', ' ')}: {rule['state_reason']} {rule['next_step']}"
     if rate["value"] is None:
         yield "pass rate: this version has no verdict on sampled traffic yet"
     else:
-        yield f"pass rate: {_interval(rate)}, of {rate['n']:,}"
+        yield f"pass rate: {_interval(rate)}, {'weighted, from' if rule['weighted'] else 'of'} {rate['n']:,}"
         yield (
             f"corrected: {_interval(corrected)}"
             if corrected["value"] is not None
@@ -104,7 +106,9 @@ def _line(text: str | None, limit: int = 200) -> str:
 def try_(
     name: RuleName,
     config: process.Config = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the newest targets.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, max=1000, help="How many of the newest traces, spans or sessions to judge.")
+    ] = 20,
     endpoint: Endpoint = DEFAULT_ENDPOINT,
     as_json: AsJson = False,
 ) -> None:

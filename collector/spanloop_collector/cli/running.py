@@ -6,9 +6,11 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import quote
 
 from typer import Option
 
@@ -31,7 +33,7 @@ EvaluatorSpecs = Annotated[
     list[str] | None, Option("--evaluator", help="module:name, a judge in the config, or checks.NAME. Repeatable.")
 ]
 RuleNames = Annotated[
-    list[str] | None, Option("--rule", help="Judge as this rule in the config does, at its level. Repeatable.")
+    list[str] | None, Option("--rule", help="Judge as this rule of the config, or of the pages, does. Repeatable.")
 ]
 RulesFile = Annotated[
     Path | None, Option("--config", help="The file of rules, judges and prices; spanloop.toml if it exists.")
@@ -42,15 +44,21 @@ def _replay_option(*names: str, help: str) -> Any:
     return Option(*names, help=help, rich_help_panel="Replay")
 
 
-Match = Annotated[list[str] | None, _replay_option(help="TOOL, TOOL=ARG,ARG or TOOL=module:function.")]
-Stub = Annotated[list[str] | None, _replay_option(help="TOOL=module:name of a function or a result.")]
+Match = Annotated[
+    list[str] | None, _replay_option(help="Match a tool's calls loosely: TOOL, TOOL=ARG,ARG or TOOL=module:function.")
+]
+Stub = Annotated[
+    list[str] | None, _replay_option(help="Answer a tool with your own function or value: TOOL=module:name.")
+]
 Borrow = Annotated[bool, _replay_option("--borrow", help="Answer a read with the same call in another case.")]
 LiveReads = Annotated[bool, _replay_option("--live-reads", help="Let unanswered read-only tools run.")]
 Writes = Annotated[
     Literal["refuse", "capture"],
-    _replay_option(help="capture gives an unanswered write a stand-in result. It never runs."),
+    _replay_option(
+        help="What a write gets if the recording lacks it: refuse stops the trial, capture gives a stand-in result."
+    ),
 ]
-ReadOnly = Annotated[list[str] | None, _replay_option(help="A tool that changes nothing. Repeatable.")]
+ReadOnly = Annotated[list[str] | None, _replay_option(help="Declare that this tool changes nothing. Repeatable.")]
 Unguarded = Annotated[
     list[str] | None, _replay_option(help="A tool that runs for real, even if it writes. Repeatable.")
 ]
@@ -87,7 +95,7 @@ def column_fields(given: list[str] | None) -> dict[str, str]:
 
 
 def evaluators_of(
-    specs: list[str] | None, rules: list[str] | None, path: Path | None, cases: list[Case]
+    specs: list[str] | None, rules: list[str] | None, path: Path | None, cases: list[Case], endpoint: str | None
 ) -> tuple[list[ScopedEvaluator], ConfigFile]:
     """Load the evaluators of --evaluator and --rule, and the config that they were looked up in.
 
@@ -99,9 +107,30 @@ def evaluators_of(
 
     file = config_for(path, rules or [])
     if not specs and not rules:
+        sources = (case.source for case in cases if case.source and case.source.issues)
+        file = with_page_rules(
+            file, {each.rule for source in sources for each in source.failures if each.rule}, endpoint
+        )
         specs, rules = evaluators_of_issues(cases, file.rules)
+    file = with_page_rules(file, rules or (), endpoint)
     given = [spec if file.has_judge(spec) else load_evaluator(spec) for spec in specs or ()]
     return scoped_evaluators([*given, *(rules or ())], file, None, scopes_of_failures(cases)), file
+
+
+def with_page_rules(file: ConfigFile, names: Iterable[str], endpoint: str | None) -> ConfigFile:
+    """Add those of the named rules that the file lacks and the collector's pages have. Models come from the file."""
+    from spanloop_evals._config import PageRule
+
+    borrowed = dict(file.borrowed)
+    for name in set(names) - file.rules.keys() if endpoint else ():
+        try:
+            found = Client(endpoint).get(f"/rules/{quote(name, safe='')}/definition")
+        except CollectorError as error:
+            if error.status != 404:
+                raise
+        else:
+            borrowed[name] = PageRule.model_validate(found).source(file.config)
+    return replace(file, borrowed=borrowed)
 
 
 def replay_of(

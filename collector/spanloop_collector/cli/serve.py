@@ -24,7 +24,7 @@ def serve(
     require_keys: process.RequireKeys = False,
     retention_days: process.RetentionDays = None,
 ) -> None:
-    """Take OTLP, evaluate a sample of it, and serve the API and the pages."""
+    """Run the collector: store traces, find issues, run the rules, and serve the API and the pages."""
     settings = Settings(
         config=process.config_file(config),
         data=data or DEFAULT_DATA,

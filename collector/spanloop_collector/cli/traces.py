@@ -30,8 +30,10 @@ def traces(
     where: Where = None,
     since: Since = None,
     until: Until = None,
-    search: Annotated[str | None, typer.Option("--search", "-q", help="Text in any span.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    search: Annotated[
+        str | None, typer.Option("--search", "-q", help="Keep only the traces that have this text in some span.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most rows to list.")] = 20,
     sort: Annotated[
         Literal["newest", "duration", "cost", "tokens"],
         typer.Option(help="What to list first: the newest, or the largest."),

@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from spanloop_collector.access import KEY_COOKIE, Authenticator, Caller, Permission
 from spanloop_collector.online.service import Online
 from spanloop_collector.services.health import StoreHealth
+from spanloop_collector.store.admin.edits import Editor, Kind, add_edit
 from spanloop_collector.store.engine.connection import Store
 
 
@@ -35,6 +36,14 @@ class Access(Components):
     @property
     def project(self) -> str:
         return self.caller.project
+
+    @property
+    def editor(self) -> Editor:
+        return Editor(by_key=self.caller.key_label)
+
+    def record(self, kind: Kind, name: str, did: str) -> None:
+        """Put on record that the caller changed a dataset or an issue. `did` must not quote a trace."""
+        add_edit(self.store, self.project, kind, name, self.editor, did=did)
 
 
 def _needs(scope: Permission) -> Callable[[Request], Awaitable[Access]]:

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spanloop_collector.online.process import EvaluatorProcess, ProcessLost
 from spanloop_collector.services.datasets.editing import create_dataset
+from spanloop_collector.services.errors import Invalid
+from spanloop_collector.services.page_rules import loaded
 from spanloop_collector.settings import StartupError
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules.versions import SECOND_NS, RuleVersion, add_versions, current_rules
-from spanloop_evals._config import Config, ConfigError, EvaluatorInfo, RuleSource, is_http_url, read_config
+from spanloop_evals._config import (
+    Config,
+    ConfigError,
+    EvaluatorInfo,
+    PageRule,
+    RuleSource,
+    describe_evaluator,
+    is_http_url,
+    read_config,
+)
 
+RuleKey = tuple[str, str]  # its project and its name
 Stamps = dict[Path, tuple[int, int] | None]
 
 
@@ -82,9 +94,28 @@ def read_plan(path: Path, stopping: threading.Event) -> Plan:
     return Plan(config, rules, url, files | code)
 
 
-def bring_into_force(store: Store, plan: Plan, at_ns: int) -> None:
-    """Store what differs from the rules in force. Processes that share a file agree, so only the first writes."""
-    for rule in plan.config.rules:
+def with_page_rules(plan: Plan, made: Mapping[RuleKey, PageRule]) -> tuple[Plan, dict[RuleKey, str]]:
+    """Return the plan with the pages' rules, and why any cannot run. A file's rule wins its name."""
+    rules, problems = list(plan.rules), {}
+    for key in sorted(made.keys() - {(rule.project, rule.name) for rule in plan.config.rules}):
+        try:
+            source, evaluator = loaded(made[key], plan.config, key[0])
+        except Invalid as error:
+            problems[key] = str(error)
+        else:
+            info = describe_evaluator(source.rule, evaluator)
+            rules.append(LiveRule(source, info, _stored(plan.config, source, info), {}))
+    return replace(plan, rules=rules), problems
+
+
+def bring_into_force(
+    store: Store, plan: Plan, at_ns: int, stays: Callable[[RuleKey], bool] = lambda key: False
+) -> None:
+    """Store what differs from the rules in force, and end those that the plan lacks, unless one `stays`.
+
+    Processes that share a file agree, so only the first writes.
+    """
+    for rule in (live.source.rule for live in plan.rules):
         for dataset in {rule.dataset, rule.regression_dataset} - {None}:
             create_dataset(store, rule.project, str(dataset))
     in_force = {(rule.project, rule.rule): rule for rule in current_rules(store)}
@@ -97,7 +128,8 @@ def bring_into_force(store: Store, plan: Plan, at_ns: int) -> None:
             same_budget = (old.daily_budget, old.daily_budget_usd) == (new.daily_budget, new.daily_budget_usd)
             rate = min(old.rate, new.sample) if same_budget and old.rate < old.sample else new.sample
             changes.append(replace(new, since_ns=max(at_ns, old.since_ns + 1), rate=rate))
-    changes += [replace(old, since_ns=max(at_ns, old.since_ns + 1), active=False) for old in in_force.values()]
+    ended = (old for key, old in in_force.items() if not stays(key))
+    changes += [replace(old, since_ns=max(at_ns, old.since_ns + 1), active=False) for old in ended]
     add_versions(store, changes)
 
 

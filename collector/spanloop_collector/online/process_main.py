@@ -67,7 +67,13 @@ def main(descriptor: int, parent: int) -> None:
             else:
                 pipe.send(_load(message, evaluations, pipe))
             del message  # traces may be large
+            _give_memory_back()
     os._exit(0)  # whatever threads users' code has left
+
+
+def _give_memory_back() -> None:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed
+        trim(0)
 
 
 def _end_with(parent: int, descriptor: int) -> None:

@@ -15,13 +15,24 @@ from spanloop_collector.online.alerts import Alerting
 from spanloop_collector.online.due_work import DueWork
 from spanloop_collector.online.finder import Finder
 from spanloop_collector.online.meters import Meters
-from spanloop_collector.online.plan import Plan, Stamps, bring_into_force, read_plan, stamps
+from spanloop_collector.online.plan import (
+    LiveRule,
+    Plan,
+    RuleKey,
+    Stamps,
+    bring_into_force,
+    read_plan,
+    stamps,
+    with_page_rules,
+)
 from spanloop_collector.online.process import Stopped
 from spanloop_collector.online.runner import Runner, Shared
 from spanloop_collector.online.score_cases import ScoreCases
 from spanloop_collector.online.score_writer import ScoreWriter
+from spanloop_collector.online.tryouts import Tryouts
 from spanloop_collector.services import budgets as budget
 from spanloop_collector.services.issues.finding import Grouping
+from spanloop_collector.services.page_rules import rules_to_run
 from spanloop_collector.services.stored_traces import TraceCache
 from spanloop_collector.settings import Intervals, StartupError
 from spanloop_collector.store import StoreError
@@ -29,7 +40,7 @@ from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import scan
 from spanloop_collector.store.rules import versions as rules
 from spanloop_collector.store.rules.versions import DAY_NS, Shard
-from spanloop_evals._config import Config
+from spanloop_evals._config import Config, PageRule
 from spanloop_evals._judge import Rubric
 from spanloop_evals._traces import Prices
 
@@ -37,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class Online:
-    """Runs the detectors, and a config file's rules and alerts.
+    """Runs the detectors, the rules of a config file and of the pages, and the alerts.
 
     The constructor puts the rules in force, or raises StartupError.
     `shard` is this process's part of the work, as (I, N). With None it keeps the config current and evaluates nothing.
@@ -73,9 +84,15 @@ class Online:
         )
         self._finder = Finder(self._shared)
         self._alerting = Alerting(self._shared, self._finder)
-        self._plan = Plan(self.config, [], None, {})
+        self._plan = self._file_plan = Plan(self.config, [], None, {})
+        self._page_rules: dict[RuleKey, PageRule] = {}
+        self._problems: dict[RuleKey, str] = {}
+        self._knows_page_rules = False
+        self._enforcing = threading.RLock()
+        self._shared.pool.memory_mb = self.config.online.evaluator_memory_mb
         self._score_cases = ScoreCases(self._shared)
         self._stopping = threading.Event()
+        self.tryouts = Tryouts(store, self._stopping)
         self._threads: list[threading.Thread] = []
         self._runners: dict[tuple[str, str], Runner] = {}
         self._pending_ns: int | None = None  # when a plan that the store has not yet heard of was read
@@ -86,20 +103,36 @@ class Online:
         if config:
             self._adopt(read_plan(config, self._stopping))
             log.info("Read %s, with %s", config, self._rule_names())
-            try:
-                self._enforce()
-            except StoreError as error:
-                log.warning("The rules will be stored once the store answers: %s", error)
+        try:
+            self._enforce()
+        except StoreError as error:
+            log.warning("The rules will be stored once the store answers: %s", error)
+
+    def reread_page_rules(self) -> None:
+        """Put a change that was made in the pages in force at once."""
+        with self._enforcing:
+            self._knows_page_rules = False
+            self._enforce()
+
+    def rule(self, project: str, name: str) -> LiveRule | None:
+        return next(
+            (live for live in self._plan.rules if (live.stored.project, live.stored.rule) == (project, name)), None
+        )
+
+    def problems(self, project: str) -> dict[str, str]:
+        """Return why a rule of the pages cannot run, by its name. A process with no judges leaves that to workers."""
+        knows = self._evaluates or self.judges
+        return {name: why for (own, name), why in self._problems.items() if own == project and knows}
 
     async def start(self) -> None:
         leads = self._evaluates and self._shared.shard.number == 0
-        tasks = [self._check_config] if self._path else []
+        tasks = [self._check_config]
         if self._evaluates:
-            tasks += [self._find_issues, self._check_activity] if self._path else [self._find_issues]
+            tasks += [self._find_issues, self._check_activity]
         if leads:
-            tasks.append(self._check_alerts)
+            tasks += [self._check_alerts, self._adjust_rates, self._prune_progress]
         if leads and self._path:
-            tasks += [self._adjust_rates, self._keep_failed_scores, self._prune_progress]
+            tasks.append(self._keep_failed_scores)
         for task in tasks:
             self._threads.append(
                 threading.Thread(target=self._repeat, args=[task], name="spanloop-online", daemon=True)
@@ -115,6 +148,7 @@ class Online:
             runner.stop()
         for thread in self._threads:
             thread.join(15)
+        self.tryouts.join()
         self._retire(list(self._runners))
         self._shared.pool.close()
 
@@ -132,7 +166,9 @@ class Online:
                 pause, failing = 2 * self._intervals.retry, True
 
     def _adopt(self, plan: Plan) -> None:
-        self._plan, self._pending_ns = plan, time.time_ns()
+        with self._enforcing:
+            self._file_plan, self._pending_ns = plan, time.time_ns()
+            self._plan, self._problems = with_page_rules(plan, self._page_rules)
         self._has_had_rules |= bool(plan.rules)
         self._read = self._last_seen = plan.files
         self.config = plan.config
@@ -144,11 +180,20 @@ class Online:
         return f"the rules: {', '.join(names)}" if names else "no rules"
 
     def _enforce(self) -> None:
-        if self._pending_ns is not None:
-            # A collector on a shared server may have a file of prices alone, while the workers have the rules.
-            if self._evaluates or self._has_had_rules:
-                bring_into_force(self._shared.store, self._plan, self._pending_ns)
-            self._pending_ns = None
+        store = self._shared.store
+        with self._enforcing:
+            if store.location.is_shared or not self._knows_page_rules:
+                made, self._knows_page_rules = rules_to_run(store), True
+                if made != self._page_rules:
+                    self._page_rules, self._pending_ns = made, self._pending_ns or time.time_ns()
+                    self._plan, self._problems = with_page_rules(self._file_plan, made)
+            if self._pending_ns is not None:
+                # A collector on a shared server may have a file of prices alone, while the workers have the rules.
+                owns_the_file_rules = self._path and (self._evaluates or self._has_had_rules)
+                bring_into_force(
+                    store, self._plan, self._pending_ns, lambda key: key in self._page_rules or not owns_the_file_rules
+                )
+                self._pending_ns = None
 
     def _check_config(self) -> float:
         now = stamps(self._read)
@@ -195,7 +240,8 @@ class Online:
     def _check_activity(self) -> float:
         """Ask when traffic last arrived. It is the only query that an idle collector runs, for all of its rules."""
         shared = self._shared
-        shared.activity = scan.last_activity(shared.store, shared.activity)
+        if self._path or self._plan.rules:
+            shared.activity = scan.last_activity(shared.store, shared.activity)
         if shared.idle:
             shared.cache.clear()
         return self._intervals.activity if self._plan.config.online.quiet_seconds >= 2 else self._intervals.activity / 2
@@ -213,7 +259,7 @@ class Online:
         return self._intervals.budget / 2
 
     def _check_alerts(self) -> float:
-        self._alerting.check(self._plan, only_issues=self._path is None)
+        self._alerting.check(self._plan, only_issues=self._path is None and not self._plan.rules)
         return self._intervals.alerts / 2
 
     def _find_issues(self) -> float:

@@ -58,7 +58,7 @@ def delete_traces(
         _purge(store, project, record.cases)
     erase_traces(store, project, wanted, user_id)
     record.finished = True
-    add_deletion(store, project, record)
+    add_deletion(store, project, record, wanted)
     return record
 
 

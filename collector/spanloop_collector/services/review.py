@@ -40,7 +40,7 @@ def withdraw_label(store: Store, project: str, key: LabelKey) -> None:
     remove_label(store, project, key)
 
 
-def save_answer(store: Store, project: str, key: LabelKey, answer: Answer) -> Label | None:
+def save_answer(store: Store, project: str, key: LabelKey, answer: Answer, by_key: str) -> Label | None:
     """Store an answer as its author's label, and return the label.
 
     An answer with no verdict keeps the earlier verdict. If that leaves neither a verdict nor a note, there is no label.
@@ -54,14 +54,15 @@ def save_answer(store: Store, project: str, key: LabelKey, answer: Answer) -> La
         if earlier:
             remove_label(store, project, earlier)
         return None
-    # Changing a verdict does not change how its trace was chosen; drawing that trace at random does.
-    how = earlier if earlier and earlier.passed is not None and answer.selected_by != "random" else answer
+    # Changing a verdict does not change how its trace was chosen; judging it after a random draw does.
+    is_drawn = answer.selected_by == "random" and answer.verdict is not None
+    how = earlier if earlier and earlier.passed is not None and not is_drawn else answer
     said = {"passed": passed, "note": note or None, "selected_by": how.selected_by, "probability": how.probability}
     try:
         label = Label.model_validate(dict(key) | said)
     except ValidationError as error:
         raise Invalid(first_problem(error)) from None
-    put_labels(store, project, [label])
+    put_labels(store, project, [label], by_key)
     return label
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from pydantic import BaseModel, Field
 
@@ -11,6 +11,7 @@ from spanloop_collector.services import review
 from spanloop_collector.services.budgets import has_budget, spent_today
 from spanloop_collector.services.errors import NotFound
 from spanloop_collector.services.pass_rates import rule_numbers, tallies
+from spanloop_collector.services.rule_states import RuleHealth, State, rule_state
 from spanloop_collector.store.engine.connection import Store
 from spanloop_collector.store.rules import figures as rule_figures
 from spanloop_collector.store.rules.targets import funnel
@@ -25,7 +26,7 @@ from spanloop_collector.store.rules.versions import (
 )
 from spanloop_collector.store.traces.times import END_OF_TIME_NS
 from spanloop_evals._evaluation import Level
-from spanloop_evals._statistics import Correction, Distribution, Estimate, pass_rate
+from spanloop_evals._statistics import Correction, Distribution, Estimate, is_weighted, pass_rate
 
 DEFAULT_RANGE_NS = DAY_NS
 
@@ -65,24 +66,36 @@ class RuleStatus(BaseModel):
     rate: float = Field(description="The sample rate in force, which a budget may have lowered")
     funnel: Funnel
     lag_seconds: float = Field(description="How long the oldest settled target has waited for its score")
+    state: State = Field(description="At present, whatever the range")
+    state_reason: str | None
+    next_step: str | None
     blocked: bool
     last_error: str | None
     last_error_ns: int | None
     budget: Budget | None
     pass_rate: Estimate = Field(description="Of this version, from hash-selected scores weighted by their probability")
+    weighted: bool = Field(description="The sample rate changed within the range, so the scores count unequally")
     corrected: Correction = Field(description="The same, corrected for the errors that a calibration found")
     numbers: Distribution | None = Field(description="The evaluator's values, if it gives any, weighted likewise")
 
 
 def rule_statuses(
-    store: Store, project: str, since_ns: int | None = None, until_ns: int = END_OF_TIME_NS, name: str | None = None
+    store: Store,
+    project: str,
+    since_ns: int | None = None,
+    until_ns: int = END_OF_TIME_NS,
+    name: str | None = None,
+    problems: Mapping[str, str] | None = None,
 ) -> list[RuleStatus]:
-    """Return each rule's status over what was first received in a range, by default the last day."""
+    """Return each rule's status over what was first received in a range, by default the last day.
+
+    `problems` says, by name, why a rule cannot even be loaded.
+    """
     if since_ns is None:
         since_ns = min(time.time_ns(), until_ns) - DEFAULT_RANGE_NS
     marks = progress(store, project)
     rules = [rule for rule in current_rules(store, project) if name in (None, rule.rule)]
-    return [_status(store, rule, marks, max(since_ns, 0), until_ns) for rule in rules]
+    return [_status(store, rule, marks, max(since_ns, 0), until_ns, (problems or {}).get(rule.rule)) for rule in rules]
 
 
 def rule_in_force(store: Store, project: str, name: str) -> RuleVersion:
@@ -98,12 +111,6 @@ def overdue(store: Store, rule: RuleVersion, marks: list[Progress]) -> list[tupl
     return funnel(store, rule, since_ns=watermark(marks, rule.rule)).oldest
 
 
-class RuleHealth(NamedTuple):
-    blocked: bool = False
-    last_error: str = ""
-    last_error_ns: int = 0
-
-
 def rule_health(rule: RuleVersion, marks: list[Progress]) -> RuleHealth:
     """Return whether any shard of the present shard count is blocked, with its error or else the latest."""
     reports = [each for each in marks if each.rule == rule.rule and not each.job]
@@ -112,19 +119,23 @@ def rule_health(rule: RuleVersion, marks: list[Progress]) -> RuleHealth:
     return max(states, key=lambda each: (each.blocked, each.last_error_ns), default=RuleHealth())
 
 
-def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: int, until_ns: int) -> RuleStatus:
+def _status(
+    store: Store, rule: RuleVersion, marks: list[Progress], since_ns: int, until_ns: int, problem: str | None
+) -> RuleStatus:
     now_ns = time.time_ns()
     counts = funnel(store, rule, since_ns, until_ns)
     covers_the_backlog = until_ns >= now_ns and watermark(marks, rule.rule) >= since_ns
     oldest = counts.oldest if covers_the_backlog else overdue(store, rule, marks)
 
-    health, outcomes = rule_health(rule, marks), counts.outcomes
+    health, outcomes = RuleHealth(True, problem, now_ns) if problem else rule_health(rule, marks), counts.outcomes
     errors: list[tuple[int, str | None]] = [(health.last_error_ns, health.last_error)] if health.last_error else []
     if outcomes["error"] and not health.blocked:
         errors += [(each.scored_ns, each.reason) for each in rule_figures.latest(store, rule, "error", since_ns, 1)]
     last_error_ns, last_error = max(errors, default=(None, None))
 
-    estimate = pass_rate(tallies(store, rule, since_ns, until_ns) if outcomes["pass"] + outcomes["fail"] else [])
+    verdicts = tallies(store, rule, since_ns, until_ns) if outcomes["pass"] + outcomes["fail"] else []
+    estimate, lag_seconds = pass_rate(verdicts), max(now_ns - oldest[0][0], 0) / SECOND_NS if oldest else 0
+    state = rule_state(store, rule, health, lag_seconds, now_ns)
     return RuleStatus(
         name=rule.rule,
         level=rule.level,
@@ -136,7 +147,11 @@ def _status(store: Store, rule: RuleVersion, marks: list[Progress], since_ns: in
         sample=rule.sample,
         rate=rule.rate,
         funnel=Funnel(matched=counts.matched, sampled=counts.sampled, waiting=counts.waiting, **outcomes),
-        lag_seconds=max(now_ns - oldest[0][0], 0) / SECOND_NS if oldest else 0,
+        lag_seconds=lag_seconds,
+        state=state.state,
+        state_reason=state.reason,
+        next_step=state.next_step,
+        weighted=is_weighted(verdicts),
         blocked=health.blocked,
         last_error=last_error,
         last_error_ns=last_error_ns,

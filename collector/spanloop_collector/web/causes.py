@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, Response
+from fastapi import Form, Response
 
+from spanloop_collector.services.datasets.naming import typed_name
 from spanloop_collector.services.errors import ServiceError
 from spanloop_collector.services.issues.analysis import Analysis
 from spanloop_collector.services.issues.model import DEFAULT_SEVERITY, Description, Name, Severity
@@ -13,10 +14,11 @@ from spanloop_collector.services.issues.ranking import Ranking
 from spanloop_collector.services.issues.suggestions import suggest_causes
 from spanloop_collector.services.issues.to_dataset import DEFAULT_CASES, add_issue
 from spanloop_collector.web.context import Administering, Writing
+from spanloop_collector.web.forms import page_router
 from spanloop_collector.web.templating import segment
 from spanloop_evals._render import counted
 
-router = APIRouter()
+router = page_router()
 
 Text = Annotated[str, Form()]
 NameField = Annotated[Name, Form()]
@@ -35,8 +37,16 @@ def group_notes(
 ) -> Response:
     if not ids:
         return context.redirect("/issues", "Tick the notes that belong together first.")
-    cause = Analysis(context.store, context.project).group(ids, name, description, severity)
-    return context.redirect("/issues", f"Grouped {counted(len(ids), 'note')} under “{cause.name}”.")
+    analysis = Analysis(context.store, context.project)
+    # The page offered only notes that were in no issue. Those that someone has grouped since stay where they are.
+    grouped = {note.note_id for note in analysis.notes if note.cause_id}
+    free = [id for id in ids if id not in grouped]
+    left = f" {counted(len(ids) - len(free), 'note')} had been grouped meanwhile." if len(free) < len(ids) else ""
+    if not free:
+        return context.redirect("/issues", f"Nothing was changed.{left}")
+    cause = analysis.group(free, name, description, severity)
+    context.record("issue", cause.cause_id, f"Added {counted(len(free), 'note')}.")
+    return context.redirect("/issues", f"Grouped {counted(len(free), 'note')} under “{cause.name}”.{left}")
 
 
 @router.post("/causes/suggestions")
@@ -58,19 +68,31 @@ def dismiss(context: Writing, ids: NoteIds = None) -> Response:
 
 @router.post("/causes/{cause_id}")
 def edit(
-    context: Writing, cause_id: str, name: NameField, severity: SeverityField, description: DescriptionField = ""
+    context: Writing,
+    cause_id: str,
+    name: NameField,
+    severity: SeverityField,
+    description: DescriptionField = "",
+    was_name: Text = "",
+    was_description: Text = "",
+    was_severity: Text = "",
 ) -> Response:
     analysis = Analysis(context.store, context.project)
     now, given = analysis.cause(cause_id), {"name": name, "description": description, "severity": severity}
-    # The form sends every field. Those that it leaves alone must not undo another person's change.
-    changed: dict[str, Any] = {field: value for field, value in given.items() if value != getattr(now, field)}
-    analysis.edit(cause_id, **changed)
+    # The form sends every field, and what each showed. Those left alone must not undo another person's change.
+    shown = (was_name, was_description.strip(), was_severity) if was_name else (now.name, now.description, now.severity)
+    pairs = zip(given.items(), shown, strict=True)
+    changed: dict[str, Any] = {field: value for (field, value), was in pairs if str(value) != str(was)}
+    if changed:
+        analysis.edit(cause_id, **changed)
+        context.record("issue", cause_id, f"Changed its {' and '.join(changed)}.")
     return context.redirect(f"/issues/{cause_id}", "Saved.")
 
 
 @router.post("/causes/{cause_id}/merge")
 def merge(context: Writing, cause_id: str, into: Text) -> Response:
     cause = Analysis(context.store, context.project).merge(cause_id, into)
+    context.record("issue", cause.cause_id, f"Merged {cause_id} into it.")
     return context.redirect(f"/issues/{cause.cause_id}", f"Merged into “{cause.name}”.")
 
 
@@ -83,6 +105,7 @@ def remove(context: Writing, cause_id: str) -> Response:
 @router.post("/causes/{cause_id}/ungroup")
 def ungroup(context: Writing, cause_id: str, note: Text) -> Response:
     Analysis(context.store, context.project).ungroup(cause_id, note)
+    context.record("issue", cause_id, "Took a note out.")
     return context.redirect(f"/issues/{cause_id}", "The note is ungrouped.")
 
 
@@ -90,6 +113,7 @@ def ungroup(context: Writing, cause_id: str, note: Text) -> Response:
 def add_to_dataset(context: Writing, cause_id: str, dataset: Text) -> Response:
     store, project, ranking = context.store, context.project, Ranking(context.store, context.project)
     cause = ranking.analysis.cause(cause_id)
-    counts = add_issue(store, ranking, project, dataset.strip(), cause, DEFAULT_CASES, context.base_url)
-    skipped = f" {counts.skipped:,} had been added before." if counts.skipped else ""
-    return context.redirect(f"/datasets/{segment(dataset.strip())}", f"Added {counted(counts.added, 'case')}.{skipped}")
+    name = typed_name(dataset)
+    counts = add_issue(store, ranking, project, name, cause, DEFAULT_CASES, context.base_url)
+    context.record("dataset", name, counts.summary)
+    return context.redirect(f"/datasets/{segment(name)}", counts.summary)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import secrets
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from fastapi import Depends, Request, Response
 
 from spanloop_collector.access import Denied
 from spanloop_collector.http.context import Access, CanAdminister, CanRead, CanWrite
+from spanloop_collector.store.admin.edits import Editor
 from spanloop_collector.web import templating
+
+AUTHOR_COOKIE = "spanloop_author"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,16 @@ class PageContext(Access):
     """The caller's access, with the request that a page answers."""
 
     request: Request
+
+    @property
+    def author(self) -> str:
+        """Return the name that the person gave, or else their key's, which several people may share."""
+        key = self.caller.key
+        return unquote(self.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
+
+    @property
+    def editor(self) -> Editor:
+        return Editor(self.author, self.caller.key_label)
 
     def render(self, template: str, /, status: int = 200, **values: Any) -> Response:
         return templating.render(self.request, self.caller, template, status, values)
@@ -37,7 +51,9 @@ async def check_csrf(request: Request) -> None:
     # Cookies are shared between the ports of a host, so the browser's Sec-Fetch-Site header must agree too.
     ours = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
     if not (ours and expected and secrets.compare_digest(ascii(given), ascii(expected))):
-        raise Denied(403, "this form has expired or came from another site: go back, reload the page and try again")
+        raise Denied(
+            403, "this form has expired or came from another site: copy what you typed, reload the page and try again"
+        )
 
 
 def _page_context(request: Request, access: Access) -> PageContext:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
 from spanloop_collector.access import KEY_COOKIE
 from spanloop_collector.http.errors import answer_as_json, error_reply
+from spanloop_collector.web.forms import is_from_script
 from spanloop_collector.web.templating import link, redirect, render
 
 _FOR_PROGRAMS = {"api", "v1", "healthz", "readyz", "metrics", "openapi.json", "static"}
@@ -16,15 +18,25 @@ _TITLES = {
 }
 
 
+class Deleted(HTTPException):
+    """The trace that a page is about was deleted on request."""
+
+
 def answer_as_page_or_json(request: Request, error: Exception) -> Response:
     if request.url.path.lstrip("/").partition("/")[0] in _FOR_PROGRAMS:
         return answer_as_json(request, error)
     reply = error_reply(request, error)
+    if is_from_script(request):
+        advice = "; sign in again in another tab, then try once more here" if reply.status == 401 else ""
+        return JSONResponse({"detail": reply.detail + advice}, reply.status)
     if reply.status == 401:
         return _to_sign_in(request, error)
     matched_no_route = reply.status == 404 and "endpoint" not in request.scope
     values = {
-        "title": _TITLES.get(reply.status, "That cannot be done"),
+        "title": "This trace was deleted"
+        if isinstance(error, Deleted)
+        else _TITLES.get(reply.status, "That cannot be done"),
+        "typed": getattr(request.state, "typed", ()),
         "code": reply.status,
         "detail": "there is no page at this address" if matched_no_route else reply.detail,
     }

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import HTTPException, Query, Response
 
 from spanloop_collector.http.paging import BY_TIME, DEFAULT_LIMIT, Limit, page, position
 from spanloop_collector.services.runs import get_run
+from spanloop_collector.store.admin.deletions import deleted_at
 from spanloop_collector.store.datasets.runs import list_runs
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import PageNumber, paged
+from spanloop_collector.web.forms import page_router
 from spanloop_evals._experiments import Run, build_report, compare, count_passes, explaining_trial
 
-router = APIRouter()
+router = page_router()
 
 CASES_PER_PAGE = 50
 TRIALS_PER_PAGE = 10
@@ -51,7 +53,7 @@ def comparison(
         base=build_report(old_run),
         new=build_report(new_run),
         slots=(old_run.by_case(), new_run.by_case()),
-        inputs={case.id: case.input for case in new_run.cases},
+        inputs={case.id: case.last_turn or case.input for case in new_run.cases},
         explaining_trial=explaining_trial,
         only=status,
         **paged(cases, page, CASES_PER_PAGE),
@@ -85,7 +87,16 @@ def case_page(context: Reading, run_id: str, id: str, base: str | None = None, p
         raise HTTPException(404, f"this run has no case “{id[:200]}”")
     trials = range(max(run.trials_per_case for run in shown))
     sides = [(run, run.by_case().get(id, [])) for run in shown]
-    return context.render("trials.html", case=case, sides=sides, **paged(trials, page, TRIALS_PER_PAGE))
+    is_erased = id in get_run(context.store, context.project, run_id).purged_cases
+    is_deleted = bool(deleted_at(context.store, context.project, case.source_trace_id or ""))
+    return context.render(
+        "trials.html",
+        case=case,
+        sides=sides,
+        is_erased=is_erased,
+        is_deleted=is_deleted,
+        **paged(trials, page, TRIALS_PER_PAGE),
+    )
 
 
 def _run(context: PageContext, run_id: str) -> Run:

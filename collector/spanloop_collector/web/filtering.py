@@ -73,7 +73,18 @@ def parse_filter(query: Mapping[str, Any], model: type[TraceFilter] = TraceFilte
 
 def filter_in(request: Request, model: type[TraceFilter]) -> Filter:
     tags = [tag for tag in request.query_params.getlist("tag") if tag.strip()]
-    return parse_filter({**request.query_params, "tag": list(dict.fromkeys(tags))}, model)
+    return parse_filter(known_parameters(request, model) | {"tag": list(dict.fromkeys(tags))}, model)
+
+
+def known_parameters(
+    request: Request, model: type[TraceFilter] = TraceFilter, own: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Return the address's filters. The page names any other parameter, except a link tracker's."""
+    known = {*model.model_fields, *_NOT_FILTERS, "period", "metadata_key", "metadata_value"}
+    given = {key: value for key, value in request.query_params.items() if key not in own}
+    unknown = [key for key in given if key not in known and not key.startswith(METADATA)]
+    request.state.ignored = [key for key in unknown if not key.startswith("utm_") and not key.endswith("clid")][:5]
+    return {key: value for key, value in given.items() if key not in unknown}
 
 
 async def _from_address(request: Request) -> Filter:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, Response
+from fastapi import Form, Response
 
 from spanloop_collector.services.errors import ServiceError
 from spanloop_collector.services.issues.analysis import Analysis
@@ -15,6 +15,7 @@ from spanloop_collector.services.issues.naming import name_issues
 from spanloop_collector.services.issues.ranking import Ranking
 from spanloop_collector.services.issues.rubric import rubric_for, short_name
 from spanloop_collector.services.issues.to_dataset import DEFAULT_CASES
+from spanloop_collector.store.admin.edits import list_edits
 from spanloop_collector.store.issues import figures
 from spanloop_collector.store.review.causes import Note, Status, random_reviews
 from spanloop_collector.store.traces import browse, metrics
@@ -22,10 +23,11 @@ from spanloop_collector.store.traces.previews import previews_by_id
 from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.context import Administering, PageContext, Reading, Writing
 from spanloop_collector.web.filtering import Filter, Filtered, PageNumber, paged
+from spanloop_collector.web.forms import page_router
 from spanloop_evals._render import counted
 from spanloop_evals._statistics import sampled_share
 
-router = APIRouter()
+router = page_router()
 
 MOST_ISSUES = 200
 NOTES_PER_PAGE = 50
@@ -107,6 +109,7 @@ def issue_page(context: Reading, cause_id: str, chosen: Filtered, page: PageNumb
         others=[other for other in ranking.issues()[:MOST_ISSUES] if other.id != cause_id],
         rubric=rubric_for(cause, context.caller, context.online.judges),
         short_name=short_name(cause),
+        edits=list_edits(store, project, "issue", cause_id),
         datasets=browse.dataset_names(store, project),
         most_cases=DEFAULT_CASES,
         severities=SEVERITIES,
@@ -116,6 +119,7 @@ def issue_page(context: Reading, cause_id: str, chosen: Filtered, page: PageNumb
 @router.post("/issues/{cause_id}/status")
 def set_status(context: Writing, cause_id: str, status: Annotated[Status, Form()]) -> Response:
     Analysis(context.store, context.project).edit(cause_id, status=status)
+    context.record("issue", cause_id, f"Marked it as {status}.")
     return context.redirect(f"/issues/{cause_id}", _DONE[status])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from spanloop_collector.services.issues.model import SEVERITIES
 from spanloop_collector.services.issues.ranking import Ranking
@@ -19,11 +19,12 @@ from spanloop_collector.web.charts import Point, Timeline, rate_point
 from spanloop_collector.web.context import PageContext, Reading
 from spanloop_collector.web.filtering import Filter, Filtered
 from spanloop_collector.web.formats import duration, money
+from spanloop_collector.web.forms import page_router
 from spanloop_collector.web.rules import pass_rate_chart
 from spanloop_evals._render import counted
-from spanloop_evals._statistics import Distribution, Estimate, pass_rate
+from spanloop_evals._statistics import Distribution, Estimate, is_weighted, pass_rate
 
-router = APIRouter()
+router = page_router()
 
 _MOST_GROUPS = 6
 _MOST_RULES = 12
@@ -35,7 +36,8 @@ def overview(context: Reading, chosen: Filtered) -> Response:
     extent = browse.extent(store, project)
     if extent is None:
         return context.render("welcome.html", base_url=context.base_url)
-    chosen = chosen.or_recent(extent[1])
+    newest_ns = browse.newest_ns(store, project, chosen.where)
+    chosen = chosen.or_recent(newest_ns or extent[1])
     timeline, where = Timeline(chosen, extent), chosen.where
     votes = metrics.feedback_series(store, project, where, timeline.bucket_seconds)
     in_force = current_rules(store, project)
@@ -44,7 +46,7 @@ def overview(context: Reading, chosen: Filtered) -> Response:
         "overview.html",
         chosen=chosen,
         names=browse.recent_names(store, project),
-        newest_ns=extent[1],
+        newest_ns=newest_ns,
         total=next(iter(metrics.series(store, project, where)), None),
         votes={"up": sum(row.up for row in votes), "down": sum(row.down for row in votes)},
         charts=_charts(timeline, metrics.series(store, project, where, timeline.bucket_seconds), votes),
@@ -60,12 +62,13 @@ def overview(context: Reading, chosen: Filtered) -> Response:
 
 def _rules(
     context: PageContext, chosen: Filter, rules: list[RuleVersion]
-) -> list[tuple[RuleVersion, Estimate, Distribution | None, dict[str, Any]]]:
+) -> list[tuple[RuleVersion, Estimate, bool, Distribution | None, dict[str, Any]]]:
     extent = browse.scored_extent(context.store, context.project)
     return [
         (
             rule,
-            rate := pass_rate(tallies(context.store, rule, *time_range(chosen.where))),
+            rate := pass_rate(verdicts := tallies(context.store, rule, *time_range(chosen.where))),
+            is_weighted(verdicts),
             rule_numbers(context.store, rule, *time_range(chosen.where)) if rate.n else None,
             pass_rate_chart(context, rule, chosen, extent),
         )

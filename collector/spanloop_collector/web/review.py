@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Annotated, Any
-from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
+from fastapi import Depends, Form, HTTPException, Query, Request, Response
 
+from spanloop_collector.http import paging
 from spanloop_collector.services.review import OVERALL, Answer, criteria_text, find_label, save_answer, scores_beside
 from spanloop_collector.services.stored_traces import StoredTraces
 from spanloop_collector.store.review.labels import count_labels, list_labels
 from spanloop_collector.store.review.queues import QueueItem, QueueKind, next_to_review
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
-from spanloop_collector.web.context import PageContext, Reading, Writing
-from spanloop_collector.web.filtering import Filter, parse_filter
+from spanloop_collector.store.traces.previews import previews_by_id
+from spanloop_collector.web.context import AUTHOR_COOKIE, PageContext, Reading, Writing
+from spanloop_collector.web.filtering import Filter, known_parameters, parse_filter
+from spanloop_collector.web.forms import page_router
 from spanloop_collector.web.templating import segment, set_cookie
 from spanloop_collector.web.traces import stored_trace
 from spanloop_evals._calibration import LabelKey, Name
 from spanloop_evals._traces import Trace, earlier_turns
 
-router = APIRouter()
+router = page_router()
 
-AUTHOR_COOKIE = "spanloop_author"
 EARLIER_TURNS = 25
 
 _NOT_FILTERS = ("queue", "about", "skip", "span", "session")
@@ -49,7 +50,7 @@ async def _from_address(
     about: Name = OVERALL,
     skip: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Queue:
-    chosen = parse_filter({key: value for key, value in request.query_params.items() if key not in _NOT_FILTERS})
+    chosen = parse_filter(known_parameters(request, own=_NOT_FILTERS))
     if queue == "random" and chosen.given.keys() - {"period"}:
         raise HTTPException(400, "a random queue takes no filter but the period; use the queue “filter”")
     return Queue(queue, about, skip, chosen)
@@ -73,12 +74,24 @@ def review_queue(context: Reading, queue: Queued) -> Response:
         chosen.where,
         criterion=queue.about,
         scored=queue.about in rules,
-        author=_author(context),
+        author=context.author,
         skip=queue.skip,
     )
     if item is None:
         return _page(context, queue, trace=None)
     return _target_page(context, queue, item.trace_id, item.span_id or None, item.session_id or None, item)
+
+
+@router.get("/labels")
+def labels(context: Reading, about: Name | None = None, everyone: bool = False, cursor: str | None = None) -> Response:
+    author = None if everyone else context.author or None
+    after, limit = paging.position(cursor, paging.BY_TIME), paging.DEFAULT_LIMIT
+    listed = list_labels(context.store, context.project, limit + 1, after, rule=about, author=author)
+    found = paging.page(listed, limit, lambda label: (label.at_ns, label.trace_id))
+    traces = previews_by_id(context.store, context.project, [label.trace_id for label in found["items"]])
+    return context.render(
+        "labels.html", labels=found["items"], cursor=found["next_cursor"], traces=traces, about=about, author=author
+    )
 
 
 @router.post("/review/author")
@@ -104,11 +117,12 @@ def save_label(
     span: str | None = None,
     session: str | None = None,
 ) -> Response:
-    if not _author(context):
+    if not context.author:
         raise HTTPException(422, "a label needs its author: go back, reload the page and give your name")
     with stored_trace(context, trace_id) as trace:
         trace_id = trace.trace_id
-    label = save_answer(context.store, context.project, _label_key(context, queue, trace_id, span, session), answer)
+    key = _label_key(context, queue, trace_id, span, session)
+    label = save_answer(context.store, context.project, key, answer, context.caller.key_label)
     if answer.verdict:
         return context.redirect(queue.url(f"/review/{trace_id}", span=span, session=session))
     if queue.kind is None:
@@ -155,10 +169,11 @@ def _earlier(context: PageContext, trace: Trace) -> list[Trace]:
 
 
 def _page(context: PageContext, queue: Queue, **values: Any) -> Response:
-    store, project, author = context.store, context.project, _author(context)
+    store, project, author = context.store, context.project, context.author
     last = list_labels(store, project, 1, rule=queue.about, author=author) if author else []
     rules = {rule.rule: rule for rule in current_rules(store, project)}
-    rubric = context.online.judges.get(rules[queue.about].evaluator) if queue.about in rules else None
+    live = context.online.rule(project, queue.about)
+    rubric = live.source.rubric if live else None
     return context.render(
         "review.html",
         queue=queue,
@@ -171,16 +186,10 @@ def _page(context: PageContext, queue: Queue, **values: Any) -> Response:
     )
 
 
-def _author(context: PageContext) -> str:
-    """Return the name that the person gave, or else their key's, which several people may share."""
-    key = context.caller.key
-    return unquote(context.request.cookies.get(AUTHOR_COOKIE, "")).strip() or (key.name if key else "")
-
-
 def _label_key(
     context: PageContext, queue: Queue, trace_id: str, span_id: str | None, session_id: str | None
 ) -> LabelKey:
     """Return the key of this person's label. It is checked only when a label is saved under it."""
     return LabelKey.model_construct(
-        trace_id=trace_id, span_id=span_id, session_id=session_id, rule=queue.about, author=_author(context)
+        trace_id=trace_id, span_id=span_id, session_id=session_id, rule=queue.about, author=context.author
     )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi import Depends, Form, Request, Response
 
 from spanloop_collector.access import KEY_COOKIE, Authenticator, Denied
 from spanloop_collector.web.context import check_csrf
+from spanloop_collector.web.forms import page_router
 from spanloop_collector.web.templating import redirect, render, set_cookie
 
-router = APIRouter()
+router = page_router()
 
 SIGNED_IN_SECONDS = 14 * 86_400
 

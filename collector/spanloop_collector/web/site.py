@@ -9,12 +9,14 @@ from spanloop_collector.web import (
     ab,
     assets,
     causes,
+    dataset_upkeep,
     datasets,
     errors,
     experiments,
     issues,
     overview,
     review,
+    rule_editor,
     rules,
     sessions,
     sign_in,
@@ -24,7 +26,22 @@ from spanloop_collector.web import (
 
 ROUTERS = [
     module.router
-    for module in (overview, issues, traces, sessions, spans, rules, review, causes, datasets, experiments, ab, sign_in)
+    for module in (
+        overview,
+        issues,
+        traces,
+        sessions,
+        spans,
+        rules,
+        rule_editor,
+        review,
+        causes,
+        datasets,
+        dataset_upkeep,
+        experiments,
+        ab,
+        sign_in,
+    )
 ]
 
 

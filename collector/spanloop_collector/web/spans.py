@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from spanloop_collector.http import paging
 from spanloop_collector.store.traces import browse
@@ -12,8 +12,9 @@ from spanloop_collector.store.traces.across import SpanFilter, list_spans, span_
 from spanloop_collector.store.traces.listing import Sort
 from spanloop_collector.web.context import Reading
 from spanloop_collector.web.filtering import filter_in
+from spanloop_collector.web.forms import page_router
 
-router = APIRouter()
+router = page_router()
 
 _MOST_GROUPS = 200
 _SPANS_SHOWN = 20

@@ -13,8 +13,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spanloop_collector.access import Caller
 from spanloop_collector.store.traces.times import to_ns
-from spanloop_collector.web import content, folds, formats
+from spanloop_collector.web import content, folds, formats, images, markdown
 from spanloop_collector.web.assets import PLOTLY_URL, plotly_map_styles
+from spanloop_collector.web.forms import is_from_script
 from spanloop_evals._client import concentration_text, issue_state
 from spanloop_evals._data import parse_structure, preview
 from spanloop_evals._experiments import describe_answers
@@ -58,6 +59,8 @@ templates = Environment(
 )
 templates.globals.update(
     link=link,
+    new_form_id=lambda: secrets.token_urlsafe(12),
+    image_urls=images.urls,
     folded=folds.folded,
     wilson_interval=wilson_interval,
     PLOTLY_URL=PLOTLY_URL,
@@ -73,7 +76,7 @@ templates.filters.update(
             *(formats.number, formats.compact, formats.percent, formats.points),
             *(formats.duration, formats.money, formats.signed, formats.iso, formats.when),
             *(content.json_text, content.fold_at, content.pieces, content.title_of, content.gist),
-            *(content.span_title, describe_answers, issue_state, concentration_text),
+            *(markdown.rendered, content.span_title, describe_answers, issue_state, concentration_text),
             *(
                 amount,
                 with_interval,
@@ -97,9 +100,11 @@ def render(request: Request, caller: Caller | None, template: str, status: int, 
     # A script that fetches part of a page must not use up the notice meant for the next whole one.
     navigating = request.headers.get("sec-fetch-dest", "document") == "document"
     notice = unquote(request.cookies.get(NOTICE_COOKIE, "")) if navigating else ""
-    shared: dict[str, Any] = {"request": request, "caller": caller, "csrf_token": token, "notice": notice}
+    # Inside a macro or a call block, Jinja keeps the name `caller` for itself.
+    shared: dict[str, Any] = {"request": request, "visitor": caller, "csrf_token": token, "notice": notice}
     shared["theme"] = request.cookies.get(THEME_COOKIE)
     shared["warnings"] = request.app.state.components.health.warnings() if caller else []
+    shared["ignored"] = getattr(request.state, "ignored", ())
     with folds.folding(request) as folded:
         page = templates.get_template(template).render(**shared, **values)
     if folded.wanted and status == 200:
@@ -120,7 +125,7 @@ def render(request: Request, caller: Caller | None, template: str, status: int, 
 def redirect(request: Request, url: str, notice: str | None = None) -> Response:
     """Redirect to a page of this collector, whatever `url` says, since it may come from a form."""
     local = url.startswith("/") and url[1:2] not in ("/", "\\")
-    response = RedirectResponse(url if local else "/", 303)
+    response = RedirectResponse(url if local else "/", 204 if is_from_script(request) else 303)
     if notice:
         set_cookie(request, response, NOTICE_COOKIE, quote(notice[:300], errors="replace"), seconds=60)
     return response

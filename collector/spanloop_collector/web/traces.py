@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import HTTPException, Response
 
 from spanloop_collector.http import paging
 from spanloop_collector.http.context import TRACE_ID, TraceId
 from spanloop_collector.services.explanations import explain_trace
 from spanloop_collector.services.issues.analysis import titles_of_trace
+from spanloop_collector.store.admin.deletions import deleted_at
 from spanloop_collector.store.review.labels import labels_of, unknown_traces
 from spanloop_collector.store.rules.versions import current_rules
 from spanloop_collector.store.traces import browse
@@ -23,11 +25,15 @@ from spanloop_collector.store.traces.scores import StoredScore, scores_of_traces
 from spanloop_collector.store.traces.spans import get_traces, opened_trace
 from spanloop_collector.web import waterfall
 from spanloop_collector.web.context import PageContext, Reading
+from spanloop_collector.web.errors import Deleted
 from spanloop_collector.web.filtering import Filtered, PageNumber, paged
+from spanloop_collector.web.formats import iso
+from spanloop_collector.web.forms import page_router
+from spanloop_collector.web.images import images_in
 from spanloop_evals._cases import case_id
-from spanloop_evals._traces import Trace, whole_span
+from spanloop_evals._traces import Span, Trace, whole_span
 
-router = APIRouter()
+router = page_router()
 
 ROWS_PER_PAGE = 5000
 DATASET_COOKIE = "spanloop_dataset"  # the one last added to, so that the next trace takes one click
@@ -50,6 +56,7 @@ def trace_list(
         next_cursor=found["next_cursor"],
         cursor=cursor,
         live=live != "off",
+        datasets=browse.dataset_names(context.store, context.project),
         sort=None if sort == "newest" else sort,
         names=browse.recent_names(context.store, context.project),
         rules=[rule.rule for rule in current_rules(context.store, context.project)]
@@ -85,6 +92,7 @@ def _trace_page(context: PageContext, trace: Trace, span: str | None, every: boo
         length_ms=waterfall.extent_ns(trace)[1] / 1e6,
         plumbing=len(plumbing),
         every=every,
+        handovers=waterfall.handovers(trace),
         span=whole_span(chosen),
         scores=scores,
         failed=failed,
@@ -99,10 +107,24 @@ def _trace_page(context: PageContext, trace: Trace, span: str | None, every: boo
 @router.get("/traces/{trace_id}/spans/{span_id}")
 def span_pane(context: Reading, trace_id: TraceId, span_id: str) -> Response:
     """Render one span's pane. The other spans are not read, so it is as quick in a large trace as in a small one."""
+    return context.render("span.html", span=_span(context, trace_id, span_id), scores=_scores(context, trace_id))
+
+
+@router.get("/traces/{trace_id}/spans/{span_id}/images/{number}")
+def image(context: Reading, trace_id: TraceId, span_id: str, number: int) -> Response:
+    found = images_in(_span(context, trace_id, span_id))
+    if not 0 <= number < len(found):
+        raise HTTPException(404, "there is no such image")
+    media_type, data = found[number]
+    headers = {"x-content-type-options": "nosniff", "content-security-policy": "sandbox", "cache-control": "no-store"}
+    return Response(base64.b64decode(data[: len(data) // 4 * 4]), media_type=media_type, headers=headers)
+
+
+def _span(context: PageContext, trace_id: str, span_id: str) -> Span:
     found = get_traces(context.store, context.project, [trace_id], only={trace_id: [span_id]})
     if not found:
         raise HTTPException(404, "there is no such span")
-    return context.render("span.html", span=found[trace_id].spans[0], scores=_scores(context, trace_id))
+    return found[trace_id].spans[0]
 
 
 @contextmanager
@@ -112,7 +134,11 @@ def stored_trace(context: PageContext, trace_id: str) -> Iterator[Trace]:
             if trace is not None:
                 yield trace
                 return
-    raise HTTPException(404, f"there is no trace {trace_id[:64]}: it has not arrived yet, or it was deleted")
+        if at_ns := deleted_at(context.store, context.project, trace_id.lower()):
+            raise Deleted(404, f"there is no trace {trace_id} any more: it was deleted on request on {iso(at_ns)[:10]}")
+    raise HTTPException(
+        404, f"there is no trace {trace_id[:64]}: it has not arrived yet, or it is older than traces are kept"
+    )
 
 
 def _scores(context: PageContext, trace_id: str) -> list[StoredScore]:

@@ -7,10 +7,12 @@ from collections.abc import Set
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from spanloop_evals._traces import Span, Trace
+from spanloop_evals._traces import Span, Trace, parents_of
 
 _NARROWEST = 1.0  # so that the briefest span still shows
 _BURYING = 8
+_MOST_AGENTS = 50
+_OVERLAP_NS = 10**6
 
 
 @dataclass(slots=True)
@@ -78,3 +80,24 @@ def first_to_read(trace: Trace, failed_ids: Set[str]) -> Span:
         (span for span in trace.spans if span.span_id == trace.root_span_id),
     )
     return next(candidates)
+
+
+def handovers(trace: Trace) -> list[tuple[str, bool, Span]]:
+    """Return each change of agent: who had the work, whether they waited for it to come back, and who took it."""
+    parents, by_id = parents_of(trace.spans), {span.span_id: span for span in trace.spans}
+    agents = sorted(
+        (span for span in trace.spans if span.kind == "agent" and not span.same_call_as), key=lambda span: span.start_ns
+    )
+    found, last_inside = [], dict[str | None, Span]()
+    for agent in agents[:_MOST_AGENTS]:
+        outer, through_tool = parents.get(agent.span_id), False
+        while outer and outer in by_id and by_id[outer].kind != "agent":
+            through_tool = through_tool or by_id[outer].kind == "tool"
+            outer = parents.get(outer)
+        before = None if through_tool else last_inside.get(outer)
+        is_called = before is None or before.end_ns > agent.start_ns + _OVERLAP_NS
+        giver = by_id.get(outer or "") if is_called else before
+        if giver and (name := giver.agent_name or giver.name) != (agent.agent_name or agent.name):
+            found.append((name, is_called, agent))
+        last_inside[outer] = agent
+    return found

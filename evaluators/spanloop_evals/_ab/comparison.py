@@ -18,6 +18,7 @@ Kind = Literal["score", "outside", "number", "category", "feedback", "errors", "
 ArmVerdict = Literal["better", "worse", "higher", "lower", "inconclusive"]
 
 RATES = ("score", "outside", "category", "feedback", "errors")
+CONTROLS = ("control", "baseline", "current", "default", "original", "production", "old")  # names of an arm
 MAX_ARMS = 50
 
 _UNDIRECTED = ("number", "category")  # nothing says whether more of these is better
@@ -101,7 +102,7 @@ def compare_arms(
     if len(names) > MAX_ARMS:
         raise ValueError(f"the test {test!r} has {len(names):,} arms, and up to {MAX_ARMS} can be compared")
     if control is None:
-        control = next((name for name in names if name.casefold() in ("control", "baseline")), names[0])
+        control = next((name for usual in CONTROLS for name in names if name.casefold() == usual), names[0])
     if control not in names:
         raise ValueError(f"the test {test!r} has no arm {control!r}; its arms are {', '.join(names)}")
     names.sort(key=lambda name: name != control)
@@ -157,7 +158,7 @@ def _warnings(arms: list[Arm], p_value: float, mixed: int, assigned: Sequence[As
             "do not trust the verdicts until you know why."
         )
     if mixed:
-        warnings.append(f"{counted(mixed, 'unit')} seen in more than one arm: left out of every figure.")
+        warnings.append(f"{counted(mixed, 'unit')} seen in more than one arm: left out of every measure.")
     began: dict[tuple[tuple[str, float], ...], int] = {}
     for one in sorted(assigned, key=lambda one: one.first_ns):
         began.setdefault(tuple(sorted(one.shares.items())), one.first_ns)

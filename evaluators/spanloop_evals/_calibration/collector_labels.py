@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 from spanloop_evals._calibration.labelled import Labelled
 from spanloop_evals._calibration.labels import Label
 from spanloop_evals._client import Client, CollectorTraces
-from spanloop_evals._evaluation import EvaluationTarget, Level, needs_earlier_turns
-from spanloop_evals._traces import earlier_turns, session_turns
+from spanloop_evals._evaluation import EvaluationTarget, Level, Subject, needs_earlier_turns
+from spanloop_evals._traces import TraceSource, earlier_turns, session_turns
 
 
 class _LeftOutError(Exception):
@@ -23,31 +23,38 @@ def stored_labels(
 
     `level` is the rule's. Without one, each label is judged at its own.
     """
-    source, items, left_out = CollectorTraces(client), [], Counter[str]()
-    for stored in client.items("/labels", rule=rule):
-        label = Label.model_validate({name: stored[name] for name in Label.model_fields})
+    left_out = Counter[str]()
+    fields = ({name: stored[name] for name in Label.model_fields} for stored in client.items("/labels", rule=rule))
+    found = labelled_targets(CollectorTraces(client), map(Label.model_validate, fields), level, parameters, left_out)
+    return [labelled_item(label, *item_of(target), target.subject()) for label, target in found], left_out
+
+
+def labelled_targets(
+    source: TraceSource,
+    labels: Iterable[Label],
+    level: Level | None,
+    parameters: Collection[str],
+    left_out: Counter[str],
+) -> Iterator[tuple[Label, EvaluationTarget]]:
+    """Yield each usable label with what it is a label of, and count the others by their reason."""
+    for label in labels:
         try:
             if label.passed is None:
                 raise _LeftOutError("a note without a verdict")
-            target = _target(source, label, _level_of(label, level), parameters)
+            yield label, _target(source, label, _level_of(label, level), parameters)
         except _LeftOutError as reason:
             left_out[str(reason)] += 1
-            continue
-        unit = target.trace.trace_id
-        if target.level == "session":
-            unit = target.trace.session_id or unit
-        items.append(
-            Labelled(
-                id=f"{unit}/{target.span.span_id}" if target.span else unit,
-                unit=unit,
-                label=label.passed,
-                subject=target.subject(),
-                note=label.note,
-                selected_by=label.selected_by,
-                probability=label.probability,
-            )
-        )
-    return items, left_out
+
+
+def item_of(target: EvaluationTarget) -> tuple[str, str]:
+    """Return the id of what is judged, and that of its unit: its trace, or its session."""
+    unit = (target.level == "session" and target.trace.session_id) or target.trace.trace_id
+    return f"{unit}/{target.span.span_id}" if target.span else unit, unit
+
+
+def labelled_item(label: Label, id: str, unit: str, subject: Subject) -> Labelled:
+    how = {"note": label.note, "selected_by": label.selected_by, "probability": label.probability}
+    return Labelled(id=id, unit=unit, label=bool(label.passed), subject=subject, **how)  # type: ignore[arg-type]
 
 
 def _level_of(label: Label, of_rule: Level | None) -> Level:
@@ -59,8 +66,8 @@ def _level_of(label: Label, of_rule: Level | None) -> Level:
     return own
 
 
-def _target(source: CollectorTraces, label: Label, level: Level, parameters: Collection[str]) -> EvaluationTarget:
-    if (trace := source.trace(label.trace_id)) is None:
+def _target(source: TraceSource, label: Label, level: Level, parameters: Collection[str]) -> EvaluationTarget:
+    if (trace := source.traces([label.trace_id]).get(label.trace_id)) is None:
         raise _LeftOutError("of a trace that is not stored")
     if level == "session":
         session_id = label.session_id or trace.session_id

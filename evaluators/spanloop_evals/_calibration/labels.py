@@ -23,17 +23,19 @@ class LabelKey(BaseModel):
 
     trace_id: TraceId
     span_id: SpanId | None = None
-    session_id: Name | None = Field(None, description="Makes it a label of this whole session, which holds the trace")
-    rule: Name = Field("overall", description="The rule, or any other criterion, that the verdict is about")
+    session_id: Name | None = Field(
+        default=None, description="Makes it a label of this whole session, which holds the trace"
+    )
+    rule: Name = Field(default="overall", description="The rule, or any other criterion, that the verdict is about")
     author: Name | None = None
 
 
 class Label(LabelKey):
-    passed: StrictBool | None = Field(None, description="Null for a note without a verdict")
-    note: str | None = Field(None, max_length=20_000)
+    passed: StrictBool | None = Field(default=None, description="Null for a note without a verdict")
+    note: str | None = Field(default=None, max_length=20_000)
     selected_by: Selection = "manual"
     probability: float | None = Field(
-        None, ge=1e-12, le=1, description="The chance that this trace had of being chosen"
+        default=None, ge=1e-12, le=1, description="The chance that this trace had of being chosen"
     )
 
     @model_validator(mode="after")

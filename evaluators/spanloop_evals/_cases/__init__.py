@@ -1,6 +1,6 @@
 """Cases: their format, their files, and how a production trace becomes one."""
 
-from spanloop_evals._cases.files import DatasetFile, is_file, read_cases, read_dataset
+from spanloop_evals._cases.files import DatasetFile, dataset_of, header_names, is_file, read_cases, read_dataset
 from spanloop_evals._cases.from_trace import case_from_trace, case_id
 from spanloop_evals._cases.issues import (
     evaluators_of_issues,
@@ -48,6 +48,7 @@ __all__ = [
     "case_from_trace",
     "case_id",
     "case_line",
+    "dataset_of",
     "dataset_version",
     "diff_cases",
     "distinct_cases",
@@ -57,6 +58,7 @@ __all__ = [
     "few_of_each_issue",
     "file_parts",
     "filter_cases",
+    "header_names",
     "is_file",
     "is_from_crash",
     "is_intercepted",

@@ -1,4 +1,4 @@
-"""Cases as a JSON Lines, JSON or CSV file that reads back the same."""
+"""Cases as a JSON Lines, JSON, CSV or Excel file that reads back the same."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from spanloop_evals._cases.files import JSON_FIELDS, JSON_SUFFIX, LIST_FIELDS, Field, field_of
 from spanloop_evals._cases.model import Case, case_line, stored_json
-from spanloop_evals._data import csv_text
+from spanloop_evals._data import csv_text, xlsx_bytes
 
 
 def dump_cases(cases: Iterable[Case], format: str = "jsonl") -> bytes:
@@ -27,8 +27,10 @@ def file_parts(cases: Iterable[Case], format: str) -> Iterator[bytes]:
     elif format in ("csv", "tsv"):
         # Excel reads UTF-8 only after a byte-order mark.
         yield csv_text(_csv_rows(list(cases)), "," if format == "csv" else "\t").encode("utf-8-sig")
+    elif format == "xlsx":
+        yield xlsx_bytes(_csv_rows(list(cases)))
     else:
-        raise ValueError(f"the format is jsonl, json, csv or tsv, not {format!r}")
+        raise ValueError(f"the format is jsonl, json, csv, tsv or xlsx, not {format!r}")
 
 
 def _csv_rows(cases: list[Case]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ DEFAULT_CONFIG = Path("spanloop.toml")
 class ConfigFile:
     path: Path
     config: Config
+    borrowed: dict[str, RuleSource] = field(default_factory=dict)  # a collector's rules that were made in its pages
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> ConfigFile:
@@ -42,7 +43,8 @@ class ConfigFile:
     @property
     def rules(self) -> dict[str, Rule]:
         """Return the rules by name. Of several projects' rules with one name, the first in the file counts."""
-        return {rule.name: rule for rule in reversed(self.config.rules)}
+        borrowed = {name: source.rule for name, source in self.borrowed.items()}
+        return borrowed | {rule.name: rule for rule in reversed(self.config.rules)}
 
     def rule(self, name: str) -> Rule:
         if name not in self.rules:
@@ -59,4 +61,4 @@ class ConfigFile:
         if name not in self.rules and self.has_judge(name):
             title = name.removeprefix("judges.")
             return define(title, self.config.judges[title], prices=self.prices)
-        return load_rule(RuleSource.of(self.rule(name), self.config, self.directory))
+        return load_rule(self.borrowed.get(name) or RuleSource.of(self.rule(name), self.config, self.directory))

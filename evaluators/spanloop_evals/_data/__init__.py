@@ -11,14 +11,17 @@ from spanloop_evals._data.columns import (
 from spanloop_evals._data.pieces import LONG_BYTES, POSSIBLE_CUT, split_pieces
 from spanloop_evals._data.sheets import parquet, parquet_rows
 from spanloop_evals._data.tables import (
+    NoHeader,
     Row,
     Table,
     TableError,
     csv_text,
     format_of,
     parse_json,
+    parse_table,
     python_value,
     read_table,
+    xlsx_bytes,
 )
 from spanloop_evals._data.validation import first_problem
 from spanloop_evals._data.values import (
@@ -54,6 +57,7 @@ __all__ = [
     "QUESTION_COLUMNS",
     "REFERENCE_COLUMNS",
     "RESPONSE_COLUMNS",
+    "NoHeader",
     "Row",
     "Table",
     "TableError",
@@ -76,6 +80,7 @@ __all__ = [
     "parse",
     "parse_json",
     "parse_structure",
+    "parse_table",
     "placeholder_in",
     "preview",
     "python_value",
@@ -85,4 +90,5 @@ __all__ = [
     "text_of",
     "under",
     "write_rows",
+    "xlsx_bytes",
 ]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import datetime
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import IO, Any
+
+_MAX_CELL_CHARACTERS = 32_767  # Excel's limit
 
 
 def worksheets(data: bytes, max_bytes: int) -> dict[str, list[list[str]]]:
@@ -24,6 +26,25 @@ def worksheets(data: bytes, max_bytes: int) -> dict[str, list[list[str]]]:
         return {sheet.title: [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)] for sheet in sheets}
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
         raise ValueError(f"it is not an Excel workbook ({error})") from None
+
+
+def workbook(rows: Sequence[Sequence[str]]) -> bytes:
+    """Return a workbook of one sheet. Every cell is text, so that none is taken for a number, a date or a formula."""
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for number, row in enumerate(rows, 1):
+        for column, text in enumerate(row, 1):
+            if len(text) > _MAX_CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+                raise ValueError(
+                    f"Excel cannot hold the {rows[0][column - 1]} of {row[0]!r:.80}, which has a control character or"
+                    f" over {_MAX_CELL_CHARACTERS:,} characters; take JSON Lines or CSV"
+                )
+            cell = book.worksheets[0].cell(number, column, text)
+            cell.data_type, cell.number_format = "s", "@"
+    book.save(file)
+    return file.getvalue()
 
 
 def _text(value: Any) -> str:

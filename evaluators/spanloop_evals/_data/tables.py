@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from spanloop_evals._data.columns import column_key
-from spanloop_evals._data.sheets import parquet_rows, worksheets
+from spanloop_evals._data.sheets import parquet_rows, workbook, worksheets
 
 MAX_FILE_BYTES = 1 << 30
 _MAX_TITLE_ROWS = 50
@@ -29,6 +29,10 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 
 class TableError(ValueError):
     """A file that cannot be read. The message names the file, the row and the cause."""
+
+
+class NoHeader(TableError):
+    """No row of a file has any of the column names that were asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,8 @@ def read_table(
 ) -> Table:
     """Read every row, or raise TableError.
 
-    A CSV file's header is its first row that has one of the names in `header`.
+    A CSV file's header is its first row that has one of the names in `header`. With no names, it is the first row
+    that has several cells filled.
     """
     try:
         with Path(path).open("rb") as file:
@@ -147,7 +152,7 @@ def _workbook_table(data: bytes, name: str, header: set[str]) -> Table:
         if (at := next((n for n, row in enumerate(rows[:_MAX_TITLE_ROWS], 1) if _is_header(row, header)), None))
     }
     if not header_rows:
-        raise TableError(f"no sheet of {name} has a header with a column among {_names(header)}")
+        raise NoHeader(f"no sheet of {name} has a header with a column among {_names(header)}")
     title, at = next(iter(header_rows.items()))
     records = [(number, [_cell(cell) for cell in row]) for number, row in enumerate(sheets[title], 1)]
     rows = _rows_under(records[at - 1], records[at:], f"{name}, sheet {title!r}, row", "give the column one")
@@ -210,7 +215,7 @@ def _csv_table(text: str, name: str, header: set[str], delimiter: str | None) ->
     if not found:
         top = [line for line in itertools.islice(io.StringIO(text, newline=None), 3) if line.strip()]
         begins = f"it begins {' / '.join(line.strip() for line in top)!r:.300}" if top else "it is empty"
-        raise TableError(f"{name} has no header with a column among {_names(header)}; {begins}")
+        raise NoHeader(f"{name} has no header with a column among {_names(header)}; {begins}")
     header_line, titles, delimiter = min(found, key=lambda at: (at[0], -len(at[1])))
     advice = f"give the column one, or put quotes around text that holds {delimiter!r}"
     rows = _rows_under((header_line, titles), _records(text, name, delimiter, header_line), f"{name}, line", advice)
@@ -243,6 +248,8 @@ def _names(header: set[str]) -> str:
 
 
 def _is_header(cells: list[str], header: set[str]) -> bool:
+    if not header:
+        return sum(bool(cell.strip()) for cell in cells) > 1
     keys = [column_key(_cell(cell)) for cell in cells]
     # "input.question" and "input:json" count as "input". A name such as "input_*" counts for all that begin so.
     stems = (re.sub(r"(\.[^\W_].*|:json)$", "", key) for key in keys)
@@ -286,3 +293,8 @@ def csv_text(rows: Iterable[Sequence[str | float]], delimiter: str = ",") -> str
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
     )
     return out.getvalue()
+
+
+def xlsx_bytes(rows: Iterable[Sequence[str]]) -> bytes:
+    """Return the rows as an Excel workbook that reads back the same."""
+    return workbook([[f"'{cell}" if cell != _cell(cell) else cell for cell in row] for row in rows])

@@ -10,7 +10,7 @@ from spanloop_evals._experiments.replay import Replay
 from spanloop_evals._experiments.replay.models import without_keys
 from spanloop_evals._experiments.replay.notes import describe_answers
 from spanloop_evals._experiments.reports import Report, report_document
-from spanloop_evals._experiments.rule_preview import recent_targets, try_rule
+from spanloop_evals._experiments.rule_preview import narrowing, recent_targets, targets_among, try_rule
 from spanloop_evals._experiments.runs import Run, RunCase, Trial, parse_run, read_run
 from spanloop_evals._experiments.scopes import ScopedEvaluator, config_for, scoped_evaluators, scopes_of_failures
 from spanloop_evals._experiments.shadow import run_shadow
@@ -37,6 +37,7 @@ __all__ = [
     "fixed_issues",
     "junit",
     "lend_within",
+    "narrowing",
     "parse_run",
     "raw_span",
     "read_run",
@@ -50,6 +51,7 @@ __all__ = [
     "scoped_evaluators",
     "scopes_of_failures",
     "shadow_filter",
+    "targets_among",
     "try_rule",
     "without_keys",
 ]

@@ -241,6 +241,7 @@ def _run_cases(cases: list[Case]) -> list[RunCase]:
 def _run_case(case: Case, issues: list[CaseIssue]) -> RunCase:
     labels = {name: getattr(case, name) for name in ("id", "content_hash", "tags", "difficulty", "replayable")}
     source = case.source.trace_id if case.source else None
+    labels |= {"last_turn": recorded(case.turns[-1]) if case.turns else None, "expected": recorded(case.expected)}
     return RunCase(
         input=recorded(case.input), user_id=case.context.user_id, source_trace_id=source, issues=issues, **labels
     )

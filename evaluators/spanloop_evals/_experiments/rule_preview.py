@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from spanloop_evals._client import CollectorTraces
 from spanloop_evals._config import Rule, describe_evaluator
 from spanloop_evals._evaluation import EvaluationTarget, Evaluator, Result, evaluate, needs_earlier_turns
-from spanloop_evals._traces import earlier_turns, session_turns
+from spanloop_evals._traces import Trace, TraceSource, earlier_turns, session_turns
 
 MAX_TRACES_SEARCHED = 2000  # for the targets to try a rule on
 
@@ -28,11 +28,19 @@ async def try_rule(rule: Rule, evaluator: Evaluator, targets: Sequence[Evaluatio
 
 def recent_targets(source: CollectorTraces, rule: Rule, parameters: Collection[str]) -> Iterator[EvaluationTarget]:
     """Yield what the rule would judge at a sample of 1, newest first."""
+    items = islice(source.client.items("/traces", 100, **narrowing(rule)), MAX_TRACES_SEARCHED)
+    return targets_among(source, rule, parameters, (item["trace_id"] for item in items))
+
+
+def targets_among(
+    source: TraceSource, rule: Rule, parameters: Collection[str], trace_ids: Iterable[str]
+) -> Iterator[EvaluationTarget]:
+    """Yield what the rule would judge of these traces, or of their sessions."""
     sessions_seen = set()
-    for item in islice(source.client.items("/traces", 100, **_narrowing(rule)), MAX_TRACES_SEARCHED):
+    for trace in (trace for id in trace_ids for trace in source.traces([id]).values()):
         if rule.level != "session":
-            yield from _targets_in_trace(source, rule, item["trace_id"], parameters)
-        elif (session_id := item["session_id"]) and session_id not in sessions_seen:
+            yield from _targets_in_trace(source, rule, trace, parameters)
+        elif (session_id := trace.session_id) and session_id not in sessions_seen:
             sessions_seen.add(session_id)
             ids = source.session_trace_ids([session_id], None)[session_id]
             turns = session_turns(source, [session_id]).get(session_id)
@@ -41,18 +49,16 @@ def recent_targets(source: CollectorTraces, rule: Rule, parameters: Collection[s
 
 
 def _targets_in_trace(
-    source: CollectorTraces, rule: Rule, trace_id: str, parameters: Collection[str]
+    source: TraceSource, rule: Rule, trace: Trace, parameters: Collection[str]
 ) -> Iterator[EvaluationTarget]:
-    if (trace := source.trace(trace_id)) is None:
-        return
-    earlier = earlier_turns(source, [trace])[trace_id] if needs_earlier_turns(rule.level, parameters) else []
+    earlier = earlier_turns(source, [trace])[trace.trace_id] if needs_earlier_turns(rule.level, parameters) else []
     if rule.level == "span":
         yield from (EvaluationTarget("span", trace, earlier, span) for span in rule.where.select_spans(trace))
     elif rule.where.matches_traces([trace]):
         yield EvaluationTarget("trace", trace, earlier)
 
 
-def _narrowing(rule: Rule) -> dict[str, str]:
+def narrowing(rule: Rule) -> dict[str, str]:
     """Return a filter that some trace of each target meets, so that few others are fetched."""
     conditions = rule.where.conditions
     if rule.level == "span":

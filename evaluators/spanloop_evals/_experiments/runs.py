@@ -24,6 +24,8 @@ class RunCase(BaseModel):
     id: str
     content_hash: str
     input: Any = None
+    last_turn: Any = None  # of a conversation; a trial's output answers this
+    expected: Any = None
     tags: list[str] = Field(default_factory=list)
     difficulty: str | None = None
     replayable: bool = True

@@ -1,8 +1,8 @@
 """Judges: a rubric and a model, as an evaluator."""
 
-from spanloop_evals._judge.built_in import BUILT_IN, Question
+from spanloop_evals._judge.built_in import BUILT_IN, Evidence, Question
 from spanloop_evals._judge.client import ModelClient
-from spanloop_evals._judge.definition import define, judge, rubric_of, with_prices
+from spanloop_evals._judge.definition import define, expected_cost, judge, rubric_of, with_prices
 from spanloop_evals._judge.evidence import Section
 from spanloop_evals._judge.prompt import delimited
 from spanloop_evals._judge.reply import BadReplyError, objects
@@ -11,6 +11,7 @@ from spanloop_evals._judge.rubric import ModelPrice, Options, Rubric
 __all__ = [
     "BUILT_IN",
     "BadReplyError",
+    "Evidence",
     "ModelClient",
     "ModelPrice",
     "Options",
@@ -19,6 +20,7 @@ __all__ = [
     "Section",
     "define",
     "delimited",
+    "expected_cost",
     "judge",
     "objects",
     "rubric_of",

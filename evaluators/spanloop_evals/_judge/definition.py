@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PRESENTATION = 1  # raise it when evidence is shown in another way: that makes a new version of every judge
 _MIN_CHARS = 1_000
+_BYTES_A_TOKEN, _USUAL_REPLY_TOKENS = 4, 100
 _MAX_KEPT_REPLY_CHARS = 100_000
 _UNFINISHED = {"length": "it was cut off at the token limit", "content_filter": "a content filter stopped it"}
 
@@ -65,6 +66,12 @@ def with_prices(evaluator: Evaluator, prices: Prices) -> Evaluator:
     return replace(evaluator, function=_Judge(judge._rubric, judge._api_key, prices).score) if judge else evaluator
 
 
+def expected_cost(evaluator: Evaluator, subject: Subject) -> tuple[int, float | None]:
+    """Return roughly how many tokens a verdict would take, and its price in USD if the model's is known."""
+    judge = _judge_of(evaluator)
+    return judge.expected_cost(subject) if judge else (0, 0)
+
+
 def _judge_of(evaluator: Evaluator) -> _Judge | None:
     owner = getattr(evaluator.function, "__self__", None)
     return owner if isinstance(owner, _Judge) else None
@@ -83,6 +90,14 @@ class _Judge:
 
     def _fingerprint_parts(self) -> Any:
         return self.instructions, self._rubric.model
+
+    def expected_cost(self, subject: Subject) -> tuple[int, float | None]:
+        try:
+            shown, _ = prompt.present(evidence.gather(subject, self.sees), self._rubric, self._rubric.max_chars)
+        except evidence.NoEvidenceError:
+            return 0, 0
+        tokens = len(f"{self.instructions}{shown}".encode(errors="replace")) // _BYTES_A_TOKEN
+        return tokens + _USUAL_REPLY_TOKENS, self._prices.cost(self._rubric.model, tokens, _USUAL_REPLY_TOKENS)
 
     async def score(self, **parts: Any) -> Score:
         subject = Subject(**parts)

@@ -71,6 +71,11 @@ def pass_rate(tallies: Iterable[Tally]) -> Estimate:
     return Estimate(value, min(low, value), max(high, value), sum(row.units * row.scored for row in rows), effective_n)
 
 
+def is_weighted(tallies: Iterable[Tally]) -> bool:
+    """Tell whether the verdicts count unequally, so that their pass rate is not simply passes over verdicts."""
+    return len({tally.probability for tally in tallies}) > 1
+
+
 def sampled_share(seen: int, estimated: float, total: int, usual_weight: float = 1) -> Estimate:
     """Estimate the share of `total` traces that have a fault, which was `seen` in a sample and stands for `estimated`.
 
@@ -142,8 +147,9 @@ def too_weak(tpr: Estimate, tnr: Estimate) -> str | None:
         return "the calibration needs both passing and failing labels"
     if tpr.value + tnr.value - 1 - math.hypot(tpr.value - tpr.low, tnr.value - tnr.low) < _WEAKEST_JUDGE:
         return (
-            f"the judge is too weak to correct for, or has too few labels (it passes {tpr.value:.0%} of {tpr.n} "
-            f"good outputs and fails {tnr.value:.0%} of {tnr.n} bad ones)"
+            f"the judge is too weak to correct for, or has too few labels (weighted to stand for production, it "
+            f"passes {tpr.value:.0%} of good outputs and fails {tnr.value:.0%} of bad ones; that rests on "
+            f"{tpr.n} and {tnr.n} labels drawn at random)"
         )
     return None
 

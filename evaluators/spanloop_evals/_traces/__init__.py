@@ -1,6 +1,6 @@
 """The model of a trace, and how it is read from the spans of any producer."""
 
-from spanloop_evals._traces.conversations import earlier_turns, is_side_work, session_turns
+from spanloop_evals._traces.conversations import TraceSource, earlier_turns, is_side_work, session_turns
 from spanloop_evals._traces.dialects.context import CASE_ID, RUN_ID, TRIAL_INDEX
 from spanloop_evals._traces.dialects.conversation import history, is_answer_tool, speaks_for_trace
 from spanloop_evals._traces.dialects.messages import message_json, request_messages, unwrap_result
@@ -40,6 +40,7 @@ __all__ = [
     "ToolCall",
     "Trace",
     "TraceReader",
+    "TraceSource",
     "agent_view",
     "answer_of",
     "declared_schemas",

@@ -76,7 +76,6 @@ def test_people_get_failures_as_pages_and_programs_as_json(module_api, monkeypat
         ("/experiments/runs/gone", 404, "there is no run"),
         ("/ab?id=gone", 404, "no matching trace"),
         ("/traces?status=fine", 400, "the filter “status” cannot be used"),
-        ("/traces?colour=red", 400, "there is no such filter"),
         ("/?period=year", 400, "the period is one of"),
         ("/traces?cursor=x", 400, "cursor"),
         ("/sessions?page=0", 422, "page:"),

@@ -144,9 +144,9 @@ def test_a_session_reads_in_order_and_its_figures_cover_all_of_it(api, monkeypat
     listed = visitor.get("/sessions", q="third")
     assert "a/../b test the first question 3 $" in listed.text
     monkeypatch.setattr(sessions, "TURNS_PER_PAGE", 2)
-    text = visitor.get(listed.rows[0]).text
+    text = visitor.get("/sessions", id="a/../b").text
     assert text.index("first question") < text.index("get_order") < text.index("second question")
-    last = visitor.get(f"{listed.rows[0]}&page=2").text
+    last = visitor.get(listed.rows[0]).text  # it opens at the turn that was found
     assert "third question" in last and "Turn 3" in last and "a replay" not in last
 
 
@@ -237,7 +237,7 @@ def test_an_ab_test_shows_each_arm_against_the_control(api):
     api.send(*(user(n, arm) for n in range(40) for arm in ("control", "new")))
     visitor = Visitor(api)
     text = visitor.get(visitor.get("/ab").rows[0]).text
-    assert "new 50% 40 from 40 units · 35.2% to 64.8% +50.0 points" in text and "Worse" in text
+    assert "new Worse 50% over 40 traces, from 40 units · 35.2% to 64.8% +50.0 points" in text
     assert "Better" in visitor.get("/ab", id="prompt", control="new").text
 
 

@@ -30,6 +30,7 @@ from spanloop_collector.store.review.labels import unknown_traces
 from spanloop_collector.store.traces.filters import TraceFilter
 from spanloop_collector.store.traces.listing import find_trace_ids
 from spanloop_evals._cases import Case, case_line, diff_cases, distinct_cases, line_digest, parse_case
+from spanloop_evals._render import counted
 
 DATASET_NAME = r"^\w[\w.-]{0,99}$"
 MAX_TRACES_AT_ONCE = 10_000
@@ -46,6 +47,13 @@ class CaseCounts:
     updated: int = 0
     skipped: int = 0  # already there, or among `kept`
     kept: list[str] = field(default_factory=list)  # cases that stay as a person left them, changed or removed
+
+    @property
+    def summary(self) -> str:
+        updated = f" Updated {self.updated:,}." if self.updated else ""
+        held = f" It already had {self.skipped - len(self.kept):,}." if self.skipped > len(self.kept) else ""
+        kept = f" {len(self.kept):,} stay as a person changed or removed them." if self.kept else ""
+        return f"Added {counted(self.added, 'case')}.{updated}{held}{kept}"
 
 
 def create_dataset(store: Store, project: str, dataset: str) -> Version:
@@ -151,7 +159,7 @@ def edit_case(
     with changing(store, project, dataset) as new:
         changes = changes_to(store, project, dataset, [id]).get(id, [])
         if (current := case_of(changes)) is None:
-            raise NotFound(f"the dataset {dataset!r} has no case {id!r}")
+            raise NotFound(f"the dataset {dataset!r} has no case {id!r}" + ("; it has been removed" if changes else ""))
         if seen_hash not in (None, current.content_hash):
             raise Conflict("this case changed while you were editing it; save again to replace what it expects now")
         with as_invalid():

@@ -14,10 +14,11 @@ from spanloop_collector.store.datasets.changes import changes_to
 from spanloop_collector.store.datasets.versions import Version, changed_between, page_of_changes
 from spanloop_collector.store.engine.connection import Store
 from spanloop_evals._cases import Case, CaseDiff, case_line, diff_cases, filter_cases
+from spanloop_evals._checks import prose
 
 PAGE_BYTES = 16 * 2**20
 
-_CASES_PER_QUERY = 1000
+_CASES_PER_QUERY, _FIRST_CASES = 1000, 4  # the first few tell how many fit in PAGE_BYTES
 _TABLE_BYTES, _CASE_BYTES = 128 * 2**20, 1000  # the second is for a case's objects, beside its text
 
 
@@ -29,6 +30,7 @@ class CaseFilter(BaseModel):
     category: list[str] = Field(default_factory=list, max_length=50)
     holdout: bool | None = Field(None, description="true: only the held-out 30%; false: only the others")
     outcome: Literal["pass", "fail"] | None = Field(None, description="How the case's trace went in production")
+    q: str | None = Field(None, max_length=200, description="Text in the case, in any letter case")
 
 
 def iter_cases(
@@ -39,7 +41,7 @@ def iter_cases(
     after: str = "",
     step: int = _CASES_PER_QUERY,
 ) -> Iterator[Case]:
-    """Yield the version's cases in order of id, reading `step` of them at first."""
+    """Yield the version's cases in order of id, reading about `step` of them at a time."""
     where = where or CaseFilter.model_validate({})
     wanted: dict[str, Sequence[str]] = {
         "tag": where.tag,
@@ -48,17 +50,27 @@ def iter_cases(
         "outcome": [where.outcome] if where.outcome else [],
     }
     labels = {kind: [label(kind, value) for value in values] for kind, values in wanted.items() if values}
+    most, step = step, min(step, _FIRST_CASES)
     while True:
         found = page_of_changes(store, project, version, labels, after, step)
         cases = filter(None, (case_of(version.within_frontier(changes)) for changes in found.values()))
         for case in filter_cases(
             cases, tags=where.tag, difficulties=where.difficulty, categories=where.category, holdout=where.holdout
         ):
-            if where.outcome in (None, outcome_of(case)):
+            if where.outcome in (None, outcome_of(case)) and (not where.q or _holds(case, where.q)):
                 yield case
         if len(found) < step:
             return
-        after, step = max(found), max(step, min(2 * step, _CASES_PER_QUERY))
+        size = sum(len(change.body) for changes in found.values() for change in changes)
+        after, step = max(found), max(min(step * PAGE_BYTES // (size + 1), max(most, 2 * step), _CASES_PER_QUERY), 1)
+        del found
+
+
+def _holds(case: Case, words: str) -> bool:
+    said = case.source.model_dump(include={"output", "error", "failures"}) if case.source else None
+    return (
+        words.strip().casefold() in prose([case.id, case.input, case.turns, case.expected, case.tags, said]).casefold()
+    )
 
 
 def diff_versions(store: Store, project: str, old: Version, new: Version) -> CaseDiff:
@@ -89,9 +101,11 @@ def first_page(cases: Iterator[Case], limit: int) -> tuple[list[Case], bool]:
 
 
 def within_table_limit(cases: Iterator[Case]) -> Iterator[Case]:
-    """Yield the cases for a CSV file, which is made whole in memory, or raise TooBroad if they are too much."""
+    """Yield the cases for a spreadsheet, which is made whole in memory, or raise TooBroad if they are too much."""
     size = 0
     for case in cases:
         if (size := size + len(case_line(case)) + _CASE_BYTES) > _TABLE_BYTES:
-            raise TooBroad("that is too large for a CSV file here: take JSON Lines, or use `spanloop dataset export`")
+            raise TooBroad(
+                "that is too large for a spreadsheet here: take JSON Lines, or use `spanloop dataset export`"
+            )
         yield case

@@ -58,16 +58,10 @@ def add_issue(
     def of_issue(one: TraceCase) -> TraceCase:
         source, changes = one.case.source or Source(), dict[str, Any]()
         example, failures = chosen[source.trace_id or ""], list(source.failures)
-        if example.detector:
-            # No evaluator can tell whether a user would still be unhappy, so a thumbs-down is left for a judge.
-            is_checked = example.detector != "thumbs_down"
-            evaluator = EVALUATOR if is_checked else short_name(cause)
-            failures.append(Failure(evaluator=evaluator, reason=example.message or None, category=example.detector))
-            changes = (
-                {"expected": {FREE_OF: [expectation(example.detector, example.place, example.message)]}}
-                if is_checked
-                else {}
-            )
+        # No check can tell whether a user would still be unhappy, so a thumbs-down is left for a judge.
+        if example.detector and example.detector != "thumbs_down":
+            failures.append(Failure(evaluator=EVALUATOR, reason=example.message or None, category=example.detector))
+            changes = {"expected": {FREE_OF: [expectation(example.detector, example.place, example.message)]}}
         source = source.model_copy(update={"failures": failures, "issues": [issue]})
         return one._replace(case=one.case.model_copy(update={"source": source, **changes}))
 

@@ -27,6 +27,7 @@ _SHARED_HASHES = """arrayJoin(arrayConcat(
 _TRACE_TABLES = {
     "traces": _OF_TRACES,
     "scores": f"({_OF_TRACES} OR hasAny(earlier_ids, {_IDS}))",
+    "tryouts": f"({_OF_TRACES} OR hasAny(earlier_ids, {_IDS}))",
     "feedback": _OF_TRACES,
     "labels": _OF_TRACES,
     "calibration_findings": _OF_TRACES,
@@ -44,6 +45,7 @@ _AGES = {
     "scores": "received_ns",
     "feedback": "received_ns",
     "calibration_findings": "at_ns",
+    "tryouts": "at_ns",
     "findings": "received_ns",
     "span_events": "received_ns",
     "spans": "received_ns",
@@ -118,10 +120,18 @@ def _delete_unused_resources(store: Store, project: str, hashes: Collection[str]
             _delete(store, "contents", where, project=project, ids=ids)
 
 
-def add_deletion(store: Store, project: str, deletion: Deletion) -> None:
+def add_deletion(store: Store, project: str, deletion: Deletion, erased: Collection[str] = ()) -> None:
     """Put a deletion on record. Call this before it starts, and again when it has finished."""
-    row = {"project": project, "at_ns": deletion.at_ns, "finished": deletion.finished}
+    row = {"project": project, "at_ns": deletion.at_ns, "finished": deletion.finished, "erased": list(erased)}
     store.insert("deletions", [{**row, "record": deletion.model_dump(exclude={"finished"})}])
+
+
+def deleted_at(store: Store, project: str, trace_id: str) -> int | None:
+    """Return when a trace was deleted on request, if it was."""
+    named = "has(erased, {id:String}) OR has(JSONExtract(record, 'trace_ids', 'Array(String)'), {id:String})"
+    sql = f"SELECT maxOrNull(at_ns) AS ns FROM deletions WHERE {_PROJECT} AND ({named})"
+    found: int | None = store.query(sql, project=project, id=trace_id)[0]["ns"]
+    return found
 
 
 def list_deletions(store: Store, project: str, limit: int = 2**32 - 1, before_ns: int | None = None) -> list[Deletion]:

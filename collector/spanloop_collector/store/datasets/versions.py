@@ -141,3 +141,12 @@ def _within(version: Version, name: str = "at") -> tuple[str, dict[str, Any]]:
     )[writer]"""
     bound = {f"{name}_changes": version.changes, f"{name}_version": version.version, f"{name}_ns": version.created_ns}
     return condition, bound
+
+
+def copy_dataset(store: Store, project: str, dataset: str, to: str) -> None:
+    """Copy a dataset with its history. Each writer has an id for one dataset alone, so positions cannot clash."""
+    # In this order a reader never meets a row that refers to one which is not there yet.
+    for table in ("case_contents", "dataset_changes", "dataset_versions"):
+        rows = f"SELECT * FROM {table} WHERE {IN_DATASET}"
+        sql = f"INSERT INTO {table} SELECT * REPLACE ({{to:String}} AS dataset) FROM ({rows})"
+        store.command(sql, project=project, dataset=dataset, to=to)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pydantic import Field
+
 from spanloop_collector.store.engine.batches import batches
 from spanloop_collector.store.engine.connection import Row, Store
 from spanloop_evals._calibration import Label, LabelKey
@@ -13,11 +15,12 @@ from spanloop_evals._calibration import Label, LabelKey
 Position = tuple[int, str]  # a label's time and trace id
 
 _KEY = "trace_id, rule, span_id, session_id, author"
-_EMPTY_IS_NULL = ("span_id", "session_id", "author", "note")
+_EMPTY_IS_NULL = ("span_id", "session_id", "author", "note", "by_key")
 
 
 class StoredLabel(Label):
     at_ns: int
+    by_key: str | None = Field(None, description="The name and id of the API key that it was given with")
 
 
 class LabelCounts(NamedTuple):
@@ -26,10 +29,12 @@ class LabelCounts(NamedTuple):
     failed: int
 
 
-def put_labels(store: Store, project: str, labels: Sequence[Label]) -> None:
+def put_labels(store: Store, project: str, labels: Sequence[Label], by_key: str = "") -> None:
     """Store the labels in one insert. Where two have the same key, the later in the list wins."""
     now = time.time_ns()
-    store.insert("labels", [_row(project, label, now + n, removed=False) for n, label in enumerate(labels)])
+    store.insert(
+        "labels", [_row(project, label, now + n, False) | {"by_key": by_key} for n, label in enumerate(labels)]
+    )
 
 
 def remove_label(store: Store, project: str, key: LabelKey) -> None:
@@ -81,6 +86,12 @@ def count_labels(store: Store, project: str, rule: str) -> LabelCounts:
         rule=rule,
     )
     return LabelCounts(**row)
+
+
+def last_change_ns(store: Store, project: str, rule: str) -> int:
+    """Return when a label on one criterion was last given, changed or withdrawn."""
+    sql = "SELECT max(at_ns) AS ns FROM labels WHERE project = {project:String} AND rule = {rule:String}"
+    return int(store.query(sql, project=project, rule=rule)[0]["ns"])
 
 
 def unknown_traces(store: Store, project: str, trace_ids: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from spanloop_collector.store.engine.connection import Store
+from spanloop_collector.store.traces.feedback import feedback_of
 from spanloop_collector.store.traces.filters import TraceFilter, current_traces, matching
 from spanloop_collector.store.traces.spans import get_traces
 from spanloop_collector.store.traces.summaries import catch_up
@@ -52,6 +53,23 @@ def extent(store: Store, project: str) -> tuple[int, int] | None:
     return (row["low"], row["high"]) if row["high"] else None
 
 
+def newest_ns(store: Store, project: str, where: TraceFilter) -> int | None:
+    """Return when the newest matching trace began, in any period."""
+    sql, parameters = matching(store, project, where.model_copy(update={"since": None, "until": None}))
+    found: int | None = store.query(f"SELECT maxOrNull(at_ns) AS ns FROM ({sql})", **parameters)[0]["ns"]
+    return found
+
+
+def session_votes(store: Store, project: str, session_ids: list[str]) -> dict[str, list[bool]]:
+    """Return whether each vote on a session's traces is a thumbs-up."""
+    sql = current_traces(store, "session_id IN {ids:Array(String)}", "trace_id, session_id")
+    sessions = {row["trace_id"]: row["session_id"] for row in store.query(sql, project=project, ids=session_ids)}
+    found: dict[str, list[bool]] = {}
+    for trace_id, votes in feedback_of(store, project, list(sessions)).items():
+        found.setdefault(sessions[trace_id], []).extend(vote.passed for vote in votes)
+    return found
+
+
 def recent_names(store: Store, project: str) -> RecentNames:
     catch_up(store)
     most = f"groupUniqArrayIf({_MOST_NAMES})"
@@ -67,17 +85,17 @@ def recent_names(store: Store, project: str) -> RecentNames:
     return RecentNames(**{key: sorted(names) for key, names in row.items()})
 
 
-def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, offset: int = 0) -> list[str]:
-    """Return the ids of the sessions that have a matching trace, ordered by the newest of those traces."""
+def find_sessions(store: Store, project: str, where: TraceFilter, limit: int, offset: int = 0) -> dict[str, str]:
+    """Return the id of each session's newest matching trace, by the session's id and in that order."""
     sql, parameters = matching(store, project, where)
     rows = store.query(
-        f"SELECT session_id FROM ({sql}) WHERE session_id != '' GROUP BY session_id"
+        f"SELECT session_id, argMax(trace_id, at_ns) AS hit FROM ({sql}) WHERE session_id != '' GROUP BY session_id"
         " ORDER BY max(at_ns) DESC, session_id LIMIT {limit:UInt32} OFFSET {offset:UInt64}",
         **parameters,
         limit=limit,
         offset=offset,
     )
-    return [row["session_id"] for row in rows]
+    return {row["session_id"]: row["hit"] for row in rows}
 
 
 def session_figures(

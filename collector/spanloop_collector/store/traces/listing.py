@@ -27,7 +27,8 @@ SORT_VALUES: dict[Sort, str] = {
 
 _COLUMNS = (
     "start_ns, service, version, environment, session_id, user_id, tags, metadata, variants, origin, rootless, status,"
-    " duration_ms, span_count, error_spans, llm_calls, input_tokens, output_tokens, cached_input_tokens, cost_usd"
+    " duration_ms, span_count, error_spans, llm_calls, input_tokens, output_tokens, cached_input_tokens, cost_usd,"
+    " priced"
 )
 _STRETCH_TRACES = 1000
 _OPTIONAL = ("service", "version", "environment", "session_id", "user_id", "origin")
@@ -60,6 +61,7 @@ class ListedTrace:
     output_tokens: int | None
     cached_input_tokens: int | None
     cost_usd: float | None
+    priced: bool  # the cost covers every model call
     input: Any
     output: Any
     question: Any

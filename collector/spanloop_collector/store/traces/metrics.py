@@ -44,6 +44,7 @@ class TraceFigures(UsageSums):
     group: str | None
     traces: int
     errors: int
+    recovered: int  # a step failed, and the trace did not
     p50_ms: float
     p95_ms: float
     p99_ms: float
@@ -82,6 +83,7 @@ def series(
     rows = store.query(
         f"""
         SELECT {bucket} AS start_ns, label AS group, count() AS traces, countIf(status = 'error') AS errors,
+            countIf(status = 'recovered') AS recovered,
             quantilesExactInclusive(0.5, 0.95, 0.99)(duration_ms) AS latency, {_SUMS},
             countIf(traces.input_tokens IS NOT NULL AND NOT priced) AS unpriced_traces
         FROM ({sql}) traces

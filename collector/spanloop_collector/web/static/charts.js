@@ -60,7 +60,7 @@ function traceOf(chart, { name, style, colour: token, points: measured }, diviso
   if (style === "bar") return { ...common, type: "bar", width: chart.bucket * 0.8 };
   const reach = (side) => points.map((point) => Math.abs(point.interval[side] - point.value));
   const faint = hue.replace("rgb(", "rgba(").replace(")", ", 0.22)");
-  const intervals = points[0].interval && { array: reach(1), arrayminus: reach(0), color: faint, thickness: 5, width: 0 };
+  const intervals = points[0].interval && { array: reach(1), arrayminus: reach(0), color: faint, thickness: 1, width: 2 };
   return { ...common, type: "scatter", mode: "lines+markers", line: { color: hue, width: 1.5 }, ...(intervals && { error_y: intervals }) };
 }
 

@@ -1,8 +1,8 @@
 // Keeps a list current by asking for its page again.
 import { fetchHtml } from "./page.js";
 
-const EVERY_MS = 3000;
 const results = document.querySelector("[data-live]");
+const EVERY_MS = Number(results?.dataset.live || 3000);
 const light = document.querySelector(".live");
 let shown = results?.textContent;
 let touchedAt = -Infinity;
@@ -22,6 +22,13 @@ function replaceRows(fresh) {
   }
 }
 
+// Work that was being followed is done. Only its own part is replaced, so nothing that is being typed is lost.
+function finish(fresh) {
+  const done = !("reloads" in results.dataset) && fresh.getElementById(results.id);
+  if (done) results.replaceWith(done);
+  else location.reload();
+}
+
 function report(state, words) {
   if (light) [light.dataset.state, light.textContent] = [state, words];
 }
@@ -31,10 +38,13 @@ async function refresh() {
   if (!document.hidden) {
     try {
       const fresh = await fetchHtml(location.href);
+      if (results && !fresh.querySelector("[data-live]")) return finish(fresh);
       if (results) replaceRows(fresh.querySelector("[data-live]"));
       else if (!fresh.querySelector("[data-reload-when-gone]")) location.reload();
       report("on", "Live");
-    } catch {
+    } catch ({ cause }) {
+      // The key no longer counts, so the rows must go.
+      if (cause?.type === "opaqueredirect" || cause?.status === 403) return location.reload();
       report("lost", "Reconnecting");
     }
   }

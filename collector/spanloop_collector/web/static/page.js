@@ -1,4 +1,5 @@
 // What every page does: local times, the theme, shortcuts, and small conveniences asked for by data- attributes.
+import { sendFormsInBackground } from "./forms.js";
 
 const thisYear = new Date().getFullYear();
 const clock = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
@@ -14,13 +15,17 @@ export function localTimes(within) {
   }
 }
 
+function parsed(html) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  localTimes(page);
+  return page;
+}
+
 /** A page or a part of one from this collector, parsed but not yet shown. Throws unless the answer is that page. */
 export async function fetchHtml(url, options) {
-  const reply = await fetch(url, { redirect: "error", ...options });
-  if (!reply.ok) throw new Error(`the collector answered ${reply.status}`);
-  const parsed = new DOMParser().parseFromString(await reply.text(), "text/html");
-  localTimes(parsed);
-  return parsed;
+  const reply = await fetch(url, { redirect: "manual", ...options });
+  if (!reply.ok) throw new Error(`the collector answered ${reply.status}`, { cause: reply });
+  return parsed(await reply.text());
 }
 
 /** Whether a key press is meant as a shortcut, and not as typing or as a choice in an input method. */
@@ -76,10 +81,7 @@ document.addEventListener("change", (event) => {
   if (event.target.matches("[data-submits]")) event.target.form.requestSubmit();
 });
 
-document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
-});
+sendFormsInBackground(parsed);
 
 // What a long page has folded away is fetched when it is unfolded. Without this script, a link leads to it.
 document.addEventListener(

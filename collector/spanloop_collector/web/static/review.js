@@ -20,6 +20,7 @@ function giveVerdict(button) {
     } catch {
       // Sent again as a plain form, whose answer says what is wrong. Nothing may follow it.
       form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "verdict", value: button.value }));
+      form.ariaBusy = true;
       form.submit();
       await new Promise(() => {});
     }
@@ -47,6 +48,13 @@ document.addEventListener("keydown", (event) => {
   if (event.key !== "e" || !isShortcut(event)) return;
   const open = steps.some((step) => !step.open);
   for (const step of steps) step.open = open;
+});
+
+// A note that was typed is kept, wherever the reader goes next.
+addEventListener("pagehide", () => {
+  if (!form || form.ariaBusy || form.elements.note.value === form.elements.note.defaultValue) return;
+  const body = new URLSearchParams(new FormData(form));
+  fetch(form.action, { method: "POST", body, keepalive: true, headers: { "x-background-form": "1" } });
 });
 
 // An answer cannot be judged without what the tools returned.

@@ -9,7 +9,7 @@ const level = (row) => Number(row.getAttribute("aria-level"));
 let chosen = tree.querySelector("[aria-selected]");
 let loading;
 
-async function choose(row) {
+async function choose(row, byPointer = false) {
   if (!row) return;
   chosen?.removeAttribute("aria-selected");
   chosen?.setAttribute("tabindex", "-1");
@@ -27,7 +27,9 @@ async function choose(row) {
     pane.replaceChildren(...fresh.body.children);
     pane.ariaBusy = "false";
     history.replaceState(null, "", row.href);
-    if (pane.getBoundingClientRect().top < 0) pane.scrollIntoView();
+    // On a narrow screen the pane is below the tree, where a tap would seem to do nothing.
+    const isBelow = pane.getBoundingClientRect().top >= tree.getBoundingClientRect().bottom;
+    if (pane.getBoundingClientRect().top < 0 || (byPointer && isBelow)) pane.scrollIntoView();
   } catch {
     // The whole page says what went wrong, or asks to sign in again.
     if (!signal.aborted) location.assign(row.href);
@@ -88,7 +90,7 @@ tree.addEventListener("click", (event) => {
   if (!row || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   if (event.target.matches(".twist") && row.ariaExpanded) fold(row, row.ariaExpanded === "true");
-  else choose(row);
+  else choose(row, event.detail > 0);
 });
 
 finder.addEventListener("input", showRows);

@@ -182,6 +182,44 @@ FINDINGS = Table(
     replacing="made_ns",
 )
 
+# What people did, and who they were. For a rule that was made in the pages, `body` is the whole of one version.
+EDITS = Table(
+    "edits",
+    """
+    project LowCardinality(String),
+    kind LowCardinality(String),
+    name String,
+    at_ns UInt64,
+    author String,
+    by_key String,
+    body String CODEC(ZSTD(1))
+    """,
+    order_by="project, kind, name, at_ns",
+    settings="index_granularity = 256",
+)
+
+# The verdicts of rules that were tried in the pages. They are no scores, and count in no rate.
+TRYOUTS = Table(
+    "tryouts",
+    """
+    project LowCardinality(String),
+    rule String,
+    version String,
+    item String,
+    unit String,
+    trace_id FixedString(32),
+    span_id String,
+    session_id String,
+    earlier_ids Array(String),
+    at_ns UInt64,
+    outcome LowCardinality(String),
+    reason String CODEC(ZSTD(1)),
+    cost_usd Nullable(Float64)
+    """,
+    order_by="project, rule, version, item",
+    settings="index_granularity = 256",
+)
+
 # `pieces` maps each column that was left empty to the hashes of its pieces, as JSON. `more_facts` is a JSON object,
 # and is empty in rows of format 1. `bytes` is the span's length with its pieces.
 _SPAN_COLUMNS = (
@@ -224,6 +262,10 @@ STEPS: list[Step] = [
     SPAN_EVENTS,
     OUTSIDE_SCORES,
     FINDINGS,
+    EDITS,
+    TRYOUTS,
+    Addition("labels", ("by_key String",)),
+    Addition("deletions", ("erased Array(String)",)),
     Addition("cause_changes", ("status Nullable(String)",)),
     Addition("spans", _SPAN_COLUMNS),
     TEXT_INDEXES,
