@@ -34,6 +34,7 @@ pins:
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
 .venv/.%: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --no-compile --constraint constraints.txt --editable ".[$*]"
-	touch $@
+	@echo "Installing spanloop[$*] into .venv. The first time, this takes a minute or two."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable ".[$*]"
+	@touch $@

@@ -14,12 +14,13 @@ from spanloop_evals._config.reading import read_config
 from tests.harness import free_port
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
+    """Those that are marked as a file are left to test_guides.py."""
     found = re.findall(
-        rf"^(<!-- not run: .+ -->\n)?```{language}\n((?s:.*?))^```", page.read_text("utf-8"), re.MULTILINE
+        rf"^(<!-- (?:not run|file): .+ -->\n)?```{language}\n((?s:.*?))^```", page.read_text("utf-8"), re.MULTILINE
     )
     return [code for excuse, code in found if not excuse]
 

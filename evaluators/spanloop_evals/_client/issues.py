@@ -21,6 +21,8 @@ def issue_state(issue: Mapping[str, Any]) -> str:
         return "back again"
     if not (since := issue["since_resolved"]):
         return str(issue["status"])
+    if not since["traces"]:
+        return "resolved, too early to tell: no trace has been examined since"
     expected = f"{since['expected']:,.0f}" if since["expected"] >= 10 else f"{since['expected']:.1f}"
     verdict = "it has held" if since["expected"] >= _TELLING else "too early to tell"
     return f"resolved, {verdict}: not seen in {counted(since['traces'], 'trace')} where {expected} were expected"
@@ -32,7 +34,8 @@ def concentration_text(found: Mapping[str, Any]) -> str:
 
 
 def issue_lines(issue: Mapping[str, Any]) -> list[str]:
-    seen = f"Seen in {counted(issue['traces'], 'trace')} of {counted(issue['users'], 'user')}."
+    users = f" of {counted(issue['users'], 'user')}" if issue["users"] else ""
+    seen = f"Seen in {counted(issue['traces'], 'trace')}{users}."
     found_by = ", ".join(issue["found_by"]) or "people"
     return [
         f"{issue['id']}  {issue['title']}",

@@ -65,10 +65,10 @@ def replay_notes(run: Run, trials: Sequence[Trial]) -> list[str]:
             f"otherwise. In {first.case_id}, {first.differing_requests[0]}."
         )
     if hosts := sorted({host for trial in trials for host in trial.hosts}):
-        notes.append(f"Outside tools, and so unguarded, the trials contacted: {_listed(hosts)}.")
+        notes.append(f"Outside of any tool, and so unguarded, the trials contacted: {_listed(hosts)}.")
     if programs := sorted({program for trial in trials for program in trial.programs}):
         notes.append(
-            f"Outside tools, the trials ran: {_listed(programs)}. "
+            f"Outside of any tool, the trials ran: {_listed(programs)}. "
             "Replay guards only the tools of Python programs that import spanloop."
         )
     if run.earlier_processes:

@@ -73,6 +73,8 @@ def _on_event(current: Finder, event: str, details: tuple[Any, ...]) -> None:
             trial.note_contact(host=f"{address[0]}:{address[1]}")
     elif event in ("subprocess.Popen", "os.exec", "os.system"):
         command = details[0]
+        if event == "subprocess.Popen" and list(details[1]) == ["uname", "-p"]:
+            return  # Python's `platform` module asks this, for the headers of model clients
         if event == "subprocess.Popen" and list(details[1][:2]) == ["/bin/sh", "-c"]:
             command = details[1][2]
         words = [word for word in os.fsdecode(command).split() if "=" not in word]  # a variable may hold a secret
