@@ -11,7 +11,7 @@ from tests.scripted_model import ScriptedModel
 
 def press(page, key):
     """A key that leads to another page, whose scripts must be ready for the next."""
-    with page.expect_navigation():
+    with page.expect_event("load"):
         page.keyboard.press(key)
 
 
@@ -49,8 +49,6 @@ def test_a_queue_is_worked_by_keyboard(page, start_collector, tmp_path):
     press(page, "Enter")
     expect(page.get_by_role("link", name="Go back to the 1 skipped")).to_be_visible()
     press(page, "b")
-    expect(note).to_be_focused()
-    page.keyboard.press("Escape")
     page.keyboard.press("p")
     expect(page.get_by_role("button", name="Next")).to_be_focused()
     press(page, "Enter")

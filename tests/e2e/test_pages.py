@@ -41,6 +41,7 @@ def test_from_an_empty_install_to_a_failure_kept_as_a_case(page, start_collector
     page.get_by_role("link", name="Write what it should have answered").click()
     page.get_by_label("Expected answer").fill("订单尚未发货。")
     page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("status")).to_contain_text("Saved as version")
     page.get_by_role("link", name="picked").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
