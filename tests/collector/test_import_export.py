@@ -183,7 +183,9 @@ def test_history_is_scored_only_by_a_backfill_over_its_own_dates(start_collector
             if each["name"] == "polite"
         ]
         assert then["pass_rate"]["n"] == 1
-        assert all(each["example_ids"] == [live] for each in api.get("/alerts")["items"])
+        # An issue's alert may list older traces too, after the one that raised it.
+        alerts = api.get("/alerts")["items"]
+        assert all(each["example_ids"][: 1 if each["kind"] == "new_issue" else None] == [live] for each in alerts)
 
 
 @pytest.fixture

@@ -65,6 +65,8 @@ class Finder:
         now_ns = catch_up(store, leisurely=True)
         if started - self._asked_at >= every:
             self._arrived_ns, self._asked_at = scan.last_arrival_ns(store, self._arrived_ns), started
+        if not self._arrived_ns:  # on an empty store, the cursors would set out from 1970
+            return every
         # An insert is stamped a moment before it can be read.
         waits = quiet + SECOND_NS // 2, rootless + SECOND_NS, rootless + round(intervals.overlap * SECOND_NS)
         is_behind = False
