@@ -71,6 +71,24 @@ def test_each_tools_export_gives_the_same_traces_and_cases(api, names):
     assert api.get(f"/traces/{good['trace_id']}") == whole and api.store.query("SELECT count() AS n FROM spans") == rows
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda header, rows: f"Spans of March\n\n{header}\n{rows}",
+        lambda header, rows: f"sep=,\n{header.upper()}\n{rows}",
+        lambda header, rows: f"{header.replace('span_id', 'Span Id').replace(',', ', ')}\n{rows}",
+    ],
+)
+def test_a_table_of_spans_reads_the_same_as_people_save_it(tmp_path, saved):
+    def read(path):
+        with path.open("rb") as file:
+            return [record.value for record in files.records(path, file)]
+
+    header, _, rows = (FILES / "phoenix-frame.csv").read_text("utf-8").partition("\n")
+    (tmp_path / "saved.csv").write_text(saved(header, rows), "utf-8")
+    assert read(tmp_path / "saved.csv") == read(FILES / "phoenix-frame.csv") != []
+
+
 def test_langfuses_tables_may_come_as_files_of_their_own(api, tmp_path):
     traces = json.loads((FILES / "langfuse.json").read_text())
     steps = [each for trace in traces for each in trace.pop("observations") if each.get("parentObservationId")]

@@ -7,8 +7,10 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,10 +18,11 @@ import ijson
 import orjson
 
 from spanloop_collector.importing import otlp
-from spanloop_evals._data import format_of, parquet_rows
+from spanloop_evals._data import column_key, format_of, parquet_rows
 
 MAX_REQUEST_BYTES = 64 * 2**20  # what a collector takes at once
 _WHOLE_BYTES = 24 * 2**20  # of one JSON value that is parsed at once, which takes up to ten times that in memory
+_MAX_TITLE_ROWS = 50
 
 # The keys under which a file that is one object holds its records.
 LISTS = ("data", "traces", "observations", "scores", "runs", "feedback", "spans", "annotations")
@@ -158,15 +161,23 @@ def _numbered(values: Iterator[Any], place: str) -> Iterator[Record]:
 def _csv_records(file: IO[bytes], name: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_REQUEST_BYTES))
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
-    header = text.readline()
-    delimiter = max(",;\t", key=header.count)
-    rows = csv.DictReader(
-        text,
-        [title.strip() for title in next(csv.reader([header], delimiter=delimiter), [])],
-        delimiter=delimiter,
-        strict=True,
-    )
+    header_line, titles, delimiter = _csv_header(text, name)
+    rows = csv.DictReader(text, titles, delimiter=delimiter, skipinitialspace=True, strict=True)
     for row in rows:
         if values := {key: cell for key, cell in row.items() if key and cell}:
-            yield Record(f"{name}, line {rows.line_num + 1}", values)
+            yield Record(f"{name}, line {header_line + rows.line_num}", values)
     text.detach()
+
+
+def _csv_header(text: IO[str], name: str) -> tuple[int, list[str], str]:
+    """Read up to the header, which is the first row with several columns and an id among them."""
+    for number, line in enumerate(islice(text, _MAX_TITLE_ROWS), 1):
+        delimiter = max(",;\t", key=line.count)
+        titles = [title.strip() for title in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+        if sum(map(bool, titles)) > 2 and any(re.search(r"(^|[._])id$", column_key(title)) for title in titles):
+            # The tools write a column's name as one word, and tell attributes apart by their letter case.
+            retyped = (
+                title.lower().replace(" ", "_") if title.isupper() or " " in title else title for title in titles
+            )
+            return number, list(retyped), delimiter
+    raise BadFile(f"{name} has no header with a column of ids, such as trace_id or context.span_id")
