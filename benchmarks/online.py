@@ -14,6 +14,8 @@ import history
 import serving
 import workload
 
+import spanloop
+
 CONFIG = """
 [online]
 quiet_seconds = 1
@@ -82,6 +84,23 @@ def delays(
     return [(s["scored_ns"] - s["settled_ns"]) / 1e9 for s in scores if s["received_ns"] >= began_ns], reached
 
 
+def complete_delays(config: Path) -> list[float]:
+    """Seconds from the end of a trace that the SDK knows to be complete to its score, with the default waits."""
+    config.write_text('[[rules]]\nname = "answered"\nevaluator = "evals:answered"\nsample = 1\n')
+    with serving.spanloop("--config", str(config)) as server:
+        spanloop.init("bench", endpoint=f"http://127.0.0.1:{server.port}")
+        answer, seconds = spanloop.agent(str.upper, name="answer"), []
+        for number in range(1, 22):
+            answer("Hello")
+            ended = time.perf_counter()
+            while len(server.get("/api/v1/scores")["items"]) < number:
+                time.sleep(0.1)
+            seconds.append(time.perf_counter() - ended)
+            time.sleep(random.random())
+        spanloop.shutdown()
+    return seconds[1:]  # the first waits for the evaluator's process to start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=300_000, help="in each ingest run")
@@ -105,6 +124,10 @@ def main() -> None:
         print(
             f"at {reached:,.0f} spans/s: {soon:.1%} of {len(seconds):,} scores within 2 s of settling (target 95%);"
             f" median {marks[9]:.2f} s, p95 {marks[18]:.2f} s"
+        )
+        seconds = complete_delays(config)
+        print(
+            f"a complete trace: scored {statistics.median(seconds):.2f} s after its end, at most {max(seconds):.2f} s"
         )
 
 

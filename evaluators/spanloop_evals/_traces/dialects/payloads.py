@@ -19,7 +19,8 @@ _SAYS_ERROR = re.compile(
     r"|an error occurred|traceback \(most recent)",
     re.IGNORECASE,
 )
-_MAY_SAY_ERROR = re.compile(rf'{_WORDS}|traceback|"(?:success|ok)\\?": ?false', re.IGNORECASE)
+_ERROR_WORDS = (*_WORDS.split("|"), "traceback")
+_NOT_OK = re.compile(r'"(?:success|ok)\\?": ?false')
 
 
 def call_arguments(value: Any) -> Any:
@@ -78,7 +79,9 @@ def reported_error(result: Any) -> str | None:
 
 def may_report_error(result: str) -> bool:
     """Tell quickly, from a result's JSON or text, whether `reported_error` is worth asking."""
-    return _MAY_SAY_ERROR.search(result, 0, 300) is not None
+    # This runs for every tool call that is received, and one pattern of all the words takes fifteen times as long.
+    start = result[:300].lower()
+    return any(map(start.__contains__, _ERROR_WORDS)) or ("false" in start and _NOT_OK.search(start) is not None)
 
 
 def read_documents(value: Any) -> list[Document]:
