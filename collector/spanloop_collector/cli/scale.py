@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from spanloop_collector.allocator import free_large_values_at_once
 from spanloop_collector.cli import process
 from spanloop_collector.cli.output import AsJson, CommandError, console, print_json
 from spanloop_collector.settings import DEFAULT_DATA, Settings
@@ -45,6 +46,7 @@ def worker(
     port = FIRST_WORKER_PORT + index if port is None else port
     settings = Settings(config=rules, clickhouse=clickhouse, host=host, port=port, public_url=public_url)
     process.start_logging()
+    free_large_values_at_once()
     with process.needing_store():
         from spanloop_collector.worker import Worker
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-
 import typer
 
+from spanloop_collector.allocator import free_large_values_at_once
 from spanloop_collector.cli import process
 from spanloop_collector.settings import DEFAULT_DATA, DEFAULT_PORT, Settings
 
@@ -37,11 +36,9 @@ def serve(
         retention_days=retention_days,
     )
     process.start_logging()
+    free_large_values_at_once()
     with process.needing_store(data, clickhouse):
         from spanloop_collector.server import Collector
 
         collector = Collector(settings)
-    # Ingest makes many short-lived objects and no cycles: spare it the search through everything imported.
-    gc.freeze()
-    gc.set_threshold(20_000)
     collector.run()

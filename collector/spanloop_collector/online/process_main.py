@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spanloop._scope import origin
+from spanloop_collector.allocator import free_large_values_at_once, give_memory_back
 from spanloop_evals._config import EvaluatorInfo, RuleSource, describe_evaluator, imported_from, load_rule
 from spanloop_evals._evaluation import LoadError, Result, Subject, evaluate
 
@@ -54,6 +55,7 @@ class BatchProgress(NamedTuple):
 
 def main(descriptor: int, parent: int) -> None:
     _end_with(parent, descriptor)
+    free_large_values_at_once()
     sys.dont_write_bytecode = True  # a cached module would hide an edit of the same size within the same second
     pipe = Connection(descriptor)
     evaluations: dict[str, _Evaluation] = {}
@@ -67,13 +69,8 @@ def main(descriptor: int, parent: int) -> None:
             else:
                 pipe.send(_load(message, evaluations, pipe))
             del message  # traces may be large
-            _give_memory_back()
+            give_memory_back()
     os._exit(0)  # whatever threads users' code has left
-
-
-def _give_memory_back() -> None:
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed
-        trim(0)
 
 
 def _end_with(parent: int, descriptor: int) -> None:

@@ -44,6 +44,7 @@ _INSERT_BYTES = 16 * 2**20
 _OVERLAP_NS = 60 * SECOND_NS  # how late another collector's insert may become visible
 _MARK_SECONDS = 30
 _BUSY_SHARE = 0.2  # of the time, at most, for readers that can do with a slightly older state
+_MOST_REST_SECONDS = 0.75  # under load the time goes to the spans themselves, and a longer rest would save none of it
 
 Arrivals = dict[str, list[Arrival]]  # by trace id
 
@@ -123,7 +124,8 @@ def _work_off(store: Store, backlog: _Backlog) -> None:
         for project, arrivals in by_project.items():
             summarize(store, project, arrivals.keys(), arrivals)
         del backlog.inserts[: len(inserts)]
-        backlog.caught_up_ns, backlog.rested_at = now_ns, started + (time.monotonic() - started) / _BUSY_SHARE
+        backlog.caught_up_ns = now_ns
+        backlog.rested_at = started + min((time.monotonic() - started) / _BUSY_SHARE, _MOST_REST_SECONDS)
         backlog.unmarked_ns = max([backlog.unmarked_ns, *(received_ns for received_ns, _ in inserts)])
         if backlog.unmarked_ns and not store.location.is_shared and started - backlog.marked_at > _MARK_SECONDS:
             set_position(store, LIVE_JOB, str(backlog.unmarked_ns))
