@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import shutil
 import signal
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -72,7 +74,8 @@ def demo(
             spanloop.shutdown()  # while the collector can still take the last spans
         console.print(f"\nThe agent, its evaluators and its rules are in {SOURCE}", soft_wrap=True)
         if not exit_after:
-            export = f"spanloop dataset export {loop.FAILURES} --endpoint {url}"
+            command = "spanloop" if shutil.which("spanloop") else sys.argv[0]  # `make demo` activates no environment
+            export = f"{command} dataset export {loop.FAILURES} --endpoint {url}"
             console.print(
                 f"Export the failures with: {export}\nThe pages are at {url}/?period=7d until Ctrl-C.", soft_wrap=True
             )

@@ -22,6 +22,8 @@ commands.add_typer(issues, name="issues")
 
 Id = Annotated[str, typer.Argument(help="The issue's id.")]
 
+_WIDE_COLUMNS = 110  # a narrower terminal would break words to fit every column
+
 
 @issues.callback(invoke_without_command=True)
 def list_issues(
@@ -44,13 +46,23 @@ def list_issues(
     if as_json:
         return print_json(items)
     table = Table(box=None, pad_edge=False)
-    table.add_column("id", min_width=12)
-    for title in ("issue", "severity", "traces", "share (95%)", "users", "last seen (UTC)", "status"):
+    table.add_column("id", no_wrap=True)
+    titles = ["issue", "severity", "traces", "share (95%)", "users", "last seen (UTC)", "status"]
+    if console.width < _WIDE_COLUMNS:
+        titles = ["issue", "traces", "share (95%)", "status"]
+    for title in titles:
         table.add_column(title, overflow="fold")
     for item in items:
-        seen = f"{datetime.fromtimestamp(item['last_seen_ns'] // 10**9, timezone.utc):%m-%d %H:%M}"
-        figures = str(item["severity"]), f"{item['traces']:,}", issue_share(item), f"{item['users']:,}"
-        table.add_row(item["id"], printable(item["title"]), *figures, seen, issue_state(item))
+        cells = {
+            "issue": printable(item["title"]),
+            "severity": str(item["severity"]),
+            "traces": f"{item['traces']:,}",
+            "share (95%)": issue_share(item),
+            "users": f"{item['users']:,}",
+            "last seen (UTC)": f"{datetime.fromtimestamp(item['last_seen_ns'] // 10**9, timezone.utc):%m-%d %H:%M}",
+            "status": issue_state(item),
+        }
+        table.add_row(item["id"], *(cells[title] for title in titles))
     return console.print(table if items else "No issue has been found. A trace is examined some seconds after it ends.")
 
 

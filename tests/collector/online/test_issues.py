@@ -110,6 +110,8 @@ def test_an_issue_is_announced_once_then_resolved_and_announced_when_it_is_back(
 
     failing(api), failing(api)
     assert issues(api, 8, status="open")[0]["returned"] and "back again" in api.cli("issues").stdout
+    narrow = api.cli("issues", env={"COLUMNS": "80"}, fresh=True).stdout
+    assert {id, "status", "get_order", "back", "again"} <= set(narrow.split())
     wait_for(lambda: len(alerts(api)) > 1)
     failing(api, "Error: the card was declined")
     other = issues(api, 8, 1)[1]["id"]
