@@ -18,11 +18,10 @@ import ijson
 import orjson
 
 from spanloop_collector.importing import otlp
-from spanloop_evals._data import column_key, format_of, parquet_rows
+from spanloop_evals._data import MAX_TITLE_ROWS, column_key, format_of, parquet_rows
 
 MAX_REQUEST_BYTES = 64 * 2**20  # what a collector takes at once
 _WHOLE_BYTES = 24 * 2**20  # of one JSON value that is parsed at once, which takes up to ten times that in memory
-_MAX_TITLE_ROWS = 50
 
 # The keys under which a file that is one object holds its records.
 LISTS = ("data", "traces", "observations", "scores", "runs", "feedback", "spans", "annotations")
@@ -171,7 +170,7 @@ def _csv_records(file: IO[bytes], name: str) -> Iterator[Record]:
 
 def _csv_header(text: IO[str], name: str) -> tuple[int, list[str], str]:
     """Read up to the header, which is the first row with several columns and an id among them."""
-    for number, line in enumerate(islice(text, _MAX_TITLE_ROWS), 1):
+    for number, line in enumerate(islice(text, MAX_TITLE_ROWS), 1):
         delimiter = max(",;\t", key=line.count)
         titles = [title.strip() for title in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
         if sum(map(bool, titles)) > 2 and any(re.search(r"(^|[._])id$", column_key(title)) for title in titles):

@@ -37,8 +37,18 @@ def histories(store: Store, project: str | None, name: str | None = None) -> dic
     return found
 
 
+def saved_versions(store: Store, project: str, name: str) -> list[SavedVersion]:
+    """Return one rule's versions, oldest first. A rule that was not made in the pages has none."""
+    return histories(store, project, name).get((project, name), [])
+
+
+def is_in_the_file(config: Config, project: str, name: str) -> bool:
+    """Tell whether spanloop.toml has a rule of this name, which takes the place of one from the pages."""
+    return any((each.project, each.name) == (project, name) for each in config.rules)
+
+
 def history(store: Store, project: str, name: str) -> list[SavedVersion]:
-    if not (versions := histories(store, project, name).get((project, name))):
+    if not (versions := saved_versions(store, project, name)):
         raise NotFound(f"no rule {name[:64]!r} was made in the pages; those of spanloop.toml are changed in that file")
     return versions
 
@@ -81,11 +91,11 @@ def create(store: Store, project: str, config: Config, rule: PageRule, by: Edito
 
 def save(store: Store, project: str, config: Config, rule: PageRule, state: State, by: Editor) -> int:
     """Add a version unless it repeats the last, and return its number. Nothing is overwritten, so none can clash."""
-    if any((each.project, each.name) == (project, rule.name) for each in config.rules):
+    if is_in_the_file(config, project, rule.name):
         raise Conflict(f"spanloop.toml has a rule called {rule.name}, which takes this one's place; change it there")
     if state != "paused":  # a rule that has lost its judge can still be paused
         loaded(rule, config, project)
-    versions = histories(store, project, rule.name).get((project, rule.name), [])
+    versions = saved_versions(store, project, rule.name)
     if versions and versions[-1].rule == rule and state in ("draft", versions[-1].state):
         return len(versions)
     after_ns = versions[-1].at_ns if versions else 0

@@ -14,13 +14,12 @@ from spanloop_collector.services.issues.ranking import Ranking
 from spanloop_collector.services.issues.suggestions import suggest_causes
 from spanloop_collector.services.issues.to_dataset import DEFAULT_CASES, add_issue
 from spanloop_collector.web.context import Administering, Writing
-from spanloop_collector.web.forms import page_router
+from spanloop_collector.web.forms import Text, page_router
 from spanloop_collector.web.templating import segment
 from spanloop_evals._render import counted
 
 router = page_router()
 
-Text = Annotated[str, Form()]
 NameField = Annotated[Name, Form()]
 DescriptionField = Annotated[Description, Form()]
 SeverityField = Annotated[Severity, Form()]

@@ -16,7 +16,7 @@ from spanloop_collector.services.datasets.versions import get_version
 from spanloop_collector.services.errors import Invalid
 from spanloop_collector.web.context import PageContext, Reading, Writing
 from spanloop_collector.web.filtering import Filtered
-from spanloop_collector.web.forms import page_router
+from spanloop_collector.web.forms import Text, page_router
 from spanloop_collector.web.templating import segment
 from spanloop_evals._cases import dataset_of, header_names
 from spanloop_evals._data import NoHeader, Table, parse_table
@@ -36,7 +36,6 @@ FIELDS = {
     LEAVE_OUT: "Leave it out",
 }
 
-Text = Annotated[str, Form()]
 Texts = Annotated[list[str] | None, Form()]
 
 

@@ -27,7 +27,7 @@ from spanloop_collector.store.datasets.versions import Version
 from spanloop_collector.web.content import json_text
 from spanloop_collector.web.context import PageContext, Reading, Writing
 from spanloop_collector.web.filtering import PageNumber, paged
-from spanloop_collector.web.forms import page_router
+from spanloop_collector.web.forms import Text, page_router
 from spanloop_collector.web.templating import link, segment, set_cookie
 from spanloop_collector.web.traces import DATASET_COOKIE
 from spanloop_evals._cases import file_parts
@@ -38,8 +38,6 @@ router = page_router()
 CASES_PER_PAGE = 50
 CHANGES_PER_PAGE = 20
 MAX_VERSIONS = 200
-
-Text = Annotated[str, Form()]
 
 
 class _Listing(CaseFilter):

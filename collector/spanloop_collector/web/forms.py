@@ -11,12 +11,14 @@ import hashlib
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 from fastapi.routing import APIRoute
 
 from spanloop_collector.access import KEY_COOKIE
+
+Text = Annotated[str, Form()]
 
 FORM_ID = "form_id"  # a field with a new value each time that a form is shown
 

@@ -22,7 +22,7 @@ from spanloop_collector.store.traces.previews import previews_by_id
 from spanloop_collector.web import rule_form
 from spanloop_collector.web.context import PageContext, Reading, Writing
 from spanloop_collector.web.filtering import PageNumber, paged
-from spanloop_collector.web.forms import page_router
+from spanloop_collector.web.forms import Text, page_router
 from spanloop_collector.web.templating import link, segment
 from spanloop_evals._calibration import LabelKey
 from spanloop_evals._config import PageRule, Where, describe_evaluator
@@ -40,7 +40,6 @@ async def _fields(request: Request) -> FormData:
 
 
 Fields = Annotated[FormData, Depends(_fields)]
-Text = Annotated[str, Form()]
 Number = Annotated[int, Form()]
 
 
@@ -255,10 +254,8 @@ def _tried(
     sides = [tryout.of_version(version) for version in compared]
     items = {each.item: each for each in tryout.verdicts if each.version in compared and not in_holdout(each.unit)}
     flipped = {id for id in items if {side[id].outcome for side in sides if id in side} == {"pass", "fail"}}
-    paging, progress = (
-        paged(sorted(items.values(), key=lambda each: each.item not in flipped), page, VERDICTS_PER_PAGE),
-        tryout.progress(),
-    )
+    paging = paged(sorted(items.values(), key=lambda each: each.item not in flipped), page, VERDICTS_PER_PAGE)
+    progress = tryout.progress()
     return paging | {
         "progress": progress,
         "costs": {} if progress.is_running else {each: tryout.cost(each, evaluator) for each in ("known", "recent")},

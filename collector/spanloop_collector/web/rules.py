@@ -71,10 +71,10 @@ def _guardrail_failures(context: PageContext, alerts: list[Incident]) -> dict[st
 @router.get("/rules/{name}")
 def rule_page(context: Reading, name: str, chosen: Filtered, page: PageNumber = 1) -> Response:
     store, project = context.store, context.project
-    versions = page_rules.histories(store, project, name).get((project, name), [])
-    is_in_the_file = any((each.project, each.name) == (project, name) for each in context.online.config.rules)
-    made = None if is_in_the_file else page_rules.running(versions)
-    if versions and not made and not is_in_the_file:
+    is_in_the_file = page_rules.is_in_the_file(context.online.config, project, name)
+    versions = [] if is_in_the_file else page_rules.saved_versions(store, project, name)
+    made = page_rules.running(versions)
+    if versions and not made:
         return context.redirect(f"/rules/{segment(name)}/edit")
     rule = rule_in_force(store, project, name)
     extent = browse.scored_extent(store, project)

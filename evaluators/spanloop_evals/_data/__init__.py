@@ -11,6 +11,7 @@ from spanloop_evals._data.columns import (
 from spanloop_evals._data.pieces import LONG_BYTES, POSSIBLE_CUT, split_pieces
 from spanloop_evals._data.sheets import parquet, parquet_rows
 from spanloop_evals._data.tables import (
+    MAX_TITLE_ROWS,
     NoHeader,
     Row,
     Table,
@@ -53,6 +54,7 @@ __all__ = [
     "LONG_BYTES",
     "MAX_COUNT",
     "MAX_LABEL",
+    "MAX_TITLE_ROWS",
     "POSSIBLE_CUT",
     "QUESTION_COLUMNS",
     "REFERENCE_COLUMNS",

@@ -18,7 +18,7 @@ from spanloop_evals._data.columns import column_key
 from spanloop_evals._data.sheets import parquet_rows, workbook, worksheets
 
 MAX_FILE_BYTES = 1 << 30
-_MAX_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
 _DELIMITERS = (",", ";", "\t", "|")
 _SUFFIXES = {".ndjson": "jsonl", ".tsv": "csv", ".yml": "yaml", ".xlsm": "xlsx"} | {
     f".{name}": name for name in ("jsonl", "json", "csv", "yaml", "xlsx", "parquet")
@@ -149,7 +149,7 @@ def _workbook_table(data: bytes, name: str, header: set[str]) -> Table:
     header_rows = {
         title: at
         for title, rows in sheets.items()
-        if (at := next((n for n, row in enumerate(rows[:_MAX_TITLE_ROWS], 1) if _is_header(row, header)), None))
+        if (at := next((n for n, row in enumerate(rows[:MAX_TITLE_ROWS], 1) if _is_header(row, header)), None))
     }
     if not header_rows:
         raise NoHeader(f"no sheet of {name} has a header with a column among {_names(header)}")
@@ -260,7 +260,7 @@ def _is_header(cells: list[str], header: set[str]) -> bool:
 
 def _find_header(text: str, delimiter: str, header: set[str]) -> tuple[int, list[str], str] | None:
     # Line by line, since a title may hold a stray quote.
-    for number, line in enumerate(itertools.islice(io.StringIO(text[: 1 << 20], newline=""), _MAX_TITLE_ROWS), 1):
+    for number, line in enumerate(itertools.islice(io.StringIO(text[: 1 << 20], newline=""), MAX_TITLE_ROWS), 1):
         cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
         if _is_header(cells, header):
             return number, [_cell(cell) for cell in cells], delimiter
